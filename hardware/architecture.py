@@ -167,7 +167,8 @@ def _attention(fields: Fields, hidden: int, kinds: str) -> Attention:
     )
     if fields.get("multi_query") and not fields.get("new_decoder_architecture"):
         kv_heads = 1
-    return Attention(layers, heads, kv_heads, head_dim, kinds.count("W"), window, bool(fields.get("attn_output_gate")))
+    gated, normed = bool(fields.get("attn_output_gate")), bool(fields.get("use_qk_norm", "qk_layernorm", "qk_norm"))
+    return Attention(layers, heads, kv_heads, head_dim, kinds.count("W"), window, gated, normed)
 
 
 def _expert_count(fields: Fields) -> int:

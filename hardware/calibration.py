@@ -18,11 +18,14 @@ _SETTABLE = {
     **{own: CONSTANTS[name] for own, (_, name) in _ONE_ENGINES.items()},
     "flops_falloff": Constant(0, 0, 0, 0.4, "The shares of FLOP/s fall as (FLOP/s / the H100's) to this power"),
     "amd_special_latency": Constant(1, 0, 1, 5, "Multiplies the latencies of experts and latent attention on AMD GPUs"),
+    "kv_8bit_bandwidth": Constant(0.8, 0, 0.3, 0.98, "Replaces kv_bandwidth for 8-bit KV"),
     **CONSTANTS,
 }
 
 # What earlier formats lack, with the values under which their constants were fitted.
+_NOT_IN_FORMAT_3 = {"kv_unpack_flops": 0.0, "inner_passes": 0.0, "head_norm_us": 0.0, "trtllm_expert_flops": 1.0}
 _NOT_IN_FORMAT_2 = {
+    **_NOT_IN_FORMAT_3,
     **dict.fromkeys(("trtllm_fusion", "amd_latent_latency", "ecc_bandwidth", "prefill_graphs", "expert_chance"), 1.0),
     **dict.fromkeys(("power_falloff", "link_falloff", "state_latency"), 0.0),
     "switch_passes": 2.0,
@@ -34,8 +37,12 @@ _NOT_IN_FORMAT_1 = {
     **dict.fromkeys(("expert_padding_tokens", "expert_chance"), 0.0),
 }
 # Each prices what its successor does, so whoever sets it alone means the successor to be off.
-_SUCCESSORS = {"flops_falloff": "power_falloff", "amd_special_latency": "amd_latent_latency"}
-_IMPLIED = {1: _NOT_IN_FORMAT_1, 2: _NOT_IN_FORMAT_2}
+_SUCCESSORS = {
+    "flops_falloff": "power_falloff",
+    "amd_special_latency": "amd_latent_latency",
+    "kv_8bit_bandwidth": "kv_unpack_flops",
+}
+_IMPLIED = {1: _NOT_IN_FORMAT_1, 2: _NOT_IN_FORMAT_2, 3: _NOT_IN_FORMAT_3}
 _IN_EVERY_FORMAT = CONSTANTS.keys() - _NOT_IN_FORMAT_1.keys() - set(_OF_ANY_ENGINE)
 
 
@@ -64,7 +71,7 @@ def for_engine(constants: Mapping[str, float], engine: Engine) -> dict[str, floa
 class Calibration(Settings):
     """Holds every constant, so that it means the same when a later release has other defaults."""
 
-    format_version: Literal[1, 2, 3] = 3
+    format_version: Literal[1, 2, 3, 4] = 4
     fitted_to: str = Field("", description="The deployment and the measurements, in words.")
     constants: ConstantValues
 

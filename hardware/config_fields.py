@@ -37,6 +37,13 @@ FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "smollm3": {"tie_word_embeddings": True},
     "starcoder2": _PLAIN,
 }
+# These always normalise queries and keys, so they have no field for it.
+_WITH_HEAD_NORMS = (
+    "afmoe", "apertus", "dots1", "exaone4", "exaone_moe", "flex_olmo", "gemma3_text", "hunyuan_v1_dense",
+    "hunyuan_v1_moe", "minimax_m2", "olmo2", "olmo3", "olmoe", "qwen3", "qwen3_5_moe_text", "qwen3_5_text", "qwen3_moe",
+    "qwen3_next", "qwen3_vl_moe_text", "qwen3_vl_text",
+)  # fmt: skip
+FAMILY_DEFAULTS |= {family: FAMILY_DEFAULTS.get(family, {}) | {"use_qk_norm": True} for family in _WITH_HEAD_NORMS}
 
 # A field whose name matches, and which nothing here reads, describes something that is not simulated.
 _UNMODELLED = {

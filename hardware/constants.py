@@ -29,9 +29,10 @@ _MEMORY = {
     "bandwidth_falloff": Constant(0.03, 0.7, 0.005, 0.3, "That share falls as (bandwidth / the H100's) to this power"),
     "matrix_ramp_us": Constant(8, 0.7, 1, 60, "A sublayer that is read in less than this falls well short of it"),
     "unpacked_bandwidth": Constant(0.8, 0.2, 0.4, 1, "Multiplies it where quantised weights are unpacked to 16 bits"),
-    "kv_bandwidth": Constant(0.88, 0.06, 0.4, 0.98, "The share of peak bandwidth at which 16-bit KV is read"),
-    "kv_8bit_bandwidth": Constant(0.8, 0.12, 0.3, 0.98, "The same for 8-bit KV"),
+    "kv_bandwidth": Constant(0.88, 0.06, 0.4, 0.98, "The share of peak bandwidth at which KV is read"),
+    "kv_unpack_flops": Constant(60, 0.5, 5, 500, "Unpacking a value of 8-bit KV takes as long as this many FLOPs"),
     "activation_passes": Constant(6, 0.4, 1, 30, "Reads and writes of a token's vector for a sublayer or an expert"),
+    "inner_passes": Constant(2, 0.4, 0.5, 20, "The same for each value that a sublayer's small kernels take"),
 }
 _ARITHMETIC = {
     "smoothness": Constant(1.8, 0.25, 1, 4, "The p of the p-norm that joins a product's memory time and compute time"),
@@ -45,6 +46,7 @@ _ARITHMETIC = {
 _LATENCY = {
     "sublayer_us": Constant(20, 0.3, 3, 60, "The fixed latency of a sublayer's kernels"),
     "quantise_us": Constant(6, 0.5, 0.2, 30, "More for a sublayer that multiplies in 8 bits; twice that in 4"),
+    "head_norm_us": Constant(8, 0.5, 1, 50, "More for attention that normalises its queries and keys"),
     "latent_us": Constant(30, 0.5, 1, 100, "More for latent attention"),
     "routing_us": Constant(20, 0.4, 1, 100, "More for experts"),
     "unpack_us": Constant(10, 0.7, 1, 60, "More again for experts that are unpacked to 16 bits"),
@@ -56,6 +58,7 @@ _EXPERTS = {
     "expert_spread": Constant(0.8, 0.15, 0.4, 1, "n tokens touch as many experts as n to this power would at random"),
     "expert_bandwidth": Constant(0.8, 0.15, 0.25, 0.98, "The share of peak bandwidth at which experts are read"),
     "expert_flops": Constant(0.7, 0.3, 0.2, 1, "Experts' FLOP/s as a share of what dense products reach"),
+    "trtllm_expert_flops": Constant(1.4, 0.25, 0.5, 3, "Multiplies that share on TensorRT-LLM"),
     "expert_padding_tokens": Constant(32, 0.7, 4, 128, "The empty rows that fill up the last tile of each expert"),
     "expert_imbalance": Constant(0.1, 0.6, 0.01, 0.6, "The busiest GPU's extra expert work for each doubling of ep"),
 }
@@ -95,10 +98,9 @@ CONSTANTS = _MEMORY | _ARITHMETIC | _LATENCY | _EXPERTS | _LINKS | _AMD | _HOST 
 
 # More is known of their ratios to another constant than of their sizes, so their spread is that of the ratio.
 FOLLOWS = {
-    "kv_8bit_bandwidth": "kv_bandwidth",
     "expert_bandwidth": "weight_bandwidth",
     **dict.fromkeys(("flops_8", "flops_4", "flops_unpacked"), "flops_16"),
-    **dict.fromkeys(("quantise_us", "latent_us", "routing_us", "unpack_us"), "sublayer_us"),
+    **dict.fromkeys(("quantise_us", "head_norm_us", "latent_us", "routing_us", "unpack_us"), "sublayer_us"),
     **dict.fromkeys(("sglang_prefill_launch_us", "trtllm_prefill_launch_us"), "vllm_prefill_launch_us"),
 }
 

@@ -20,6 +20,8 @@ class Attention:
     windowed_layers: int = 0
     window_tokens: int = 0
     output_gate: bool = False
+    head_norms: bool = False
+    """Whether queries and keys are normalised before they meet."""
 
     def params(self, hidden: int, tp: int = 1) -> float:
         """Of one layer, on one of `tp` GPUs."""

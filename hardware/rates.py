@@ -42,8 +42,15 @@ class Rates:
         return self._bytes_s * min(reached, HIGHEST_SHARE) * unpacking
 
     def kv_bandwidth(self) -> float:
-        is_16_bit = BYTES_PER_VALUE[self._shard.kv_dtype] == 2
-        return self._bytes_s * self._constants["kv_bandwidth" if is_16_bit else "kv_8bit_bandwidth"]
+        share, is_16_bit = self._constants["kv_bandwidth"], BYTES_PER_VALUE[self._shard.kv_dtype] == 2
+        return self._bytes_s * (share if is_16_bit else self._constants.get("kv_8bit_bandwidth", share))
+
+    def kv_unpack_s(self, engine: Engine) -> float:
+        """The time to widen a byte of KV, which kernels that attend in 8 bits do not spend."""
+        attends_in_8_bits = self._gpu.fp4_dense_tflops or (engine == "trtllm" and self._gpu.fp8_dense_tflops)
+        if attends_in_8_bits or BYTES_PER_VALUE[self._shard.kv_dtype] == 2:
+            return 0
+        return self._constants["kv_unpack_flops"] / self.flops("bf16", "attention_flops")
 
     def flops(self, dtype: WeightDtype, share: str | None = None) -> float:
         (bits, peak), constants = self._shard.arithmetic(dtype), self._constants
@@ -55,6 +62,7 @@ class Rates:
         shard, model, constants = self._shard, self._shard.model, self._constants
         bits = shard.arithmetic(shard.dense_dtype)[0]
         plain_us = model.sublayers * (constants["sublayer_us"] + constants["quantise_us"] * log2(16 / bits))
+        plain_us += model.attention.layers * constants["head_norm_us"] * model.attention.head_norms
         plain_us += model.state.layers * constants["latent_us"] * constants["state_latency"]
         latent_us = model.attention.layers * constants["latent_us"] * isinstance(model.attention, LatentAttention)
         special_us = model.experts.layers * constants["routing_us"] + latent_us

@@ -30,7 +30,8 @@ class RooflineCost(StepCost):
         imbalance = 1 + constants["expert_imbalance"] * log2(shard.ep)
         self.expert_spread = constants["expert_spread"]
         self.expert_s = imbalance * shard.expert_bytes / rates.bandwidth("expert_bandwidth", shard.expert_dtype)
-        row_s = imbalance * 2 * shard.expert_params / (rates.flops(shard.expert_dtype) * constants["expert_flops"])
+        expert_share = constants["expert_flops"] * (constants["trtllm_expert_flops"] if engine == "trtllm" else 1)
+        row_s = imbalance * 2 * shard.expert_params / (rates.flops(shard.expert_dtype) * expert_share)
         self.routed_token_s, self.padding_s = row_s * experts.per_token, row_s * constants["expert_padding_tokens"]
         self.expert_count = float(experts.count)
         self.passed_over = 1 - experts.per_token / max(1, experts.count)
@@ -39,9 +40,8 @@ class RooflineCost(StepCost):
 
         kv_bandwidth = rates.kv_bandwidth()
         attention_flops = rates.flops("bf16", "attention_flops")
-        self.kv_token_s = max(
-            shard.kv_bytes / kv_bandwidth, shard.attention_flops_per_pair(decoding=True) / attention_flops
-        )
+        kv_read_s = shard.kv_bytes * (1 / kv_bandwidth + rates.kv_unpack_s(engine))
+        self.kv_token_s = max(kv_read_s, shard.attention_flops_per_pair(decoding=True) / attention_flops)
         self.pair_s = shard.attention_flops_per_pair(decoding=False) / attention_flops
         self.state_s = 2 * shard.state_bytes / kv_bandwidth
 
@@ -49,7 +49,8 @@ class RooflineCost(StepCost):
         fusion = constants["trtllm_fusion"] if engine == "trtllm" else 1
         # Routing copies a token to each of its experts and back.
         passes = (model.sublayers + experts.layers * experts.per_token / shard.ep) * constants["activation_passes"]
-        self.activation_token_s = fusion * passes * vector_bytes / rates.bandwidth("weight_bandwidth")
+        moved_bytes = passes * vector_bytes + constants["inner_passes"] * shard.inner_values * ACTIVATION_BYTES
+        self.activation_token_s = fusion * moved_bytes / rates.bandwidth("weight_bandwidth")
 
         # Expert layers sum over every rank's GPUs, and the others over their own rank's.
         own, pooled = rates.all_reduce_s(shard.tp, vector_bytes), rates.all_reduce_s(shard.stage_gpus, vector_bytes)

@@ -8,7 +8,7 @@ from servesim import calibrate, save_calibration
 from sim.reports.calibration_text import _moves
 from tests.hardware.test_cost import shard
 
-FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"calibration_format_{version}.json") for version in (1, 2))
+FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).with_name(f"calibration_format_{n}.json") for n in (1, 2, 3))
 
 
 def times_ms(cost):
@@ -30,23 +30,25 @@ def test_format_1_prices_steps_as_the_release_that_wrote_it(deployed, engine, th
 
 
 @pytest.mark.parametrize(
-    ("deployed", "engine", "then_ms"),
+    ("file", "deployed", "engine", "then_ms"),
     [
-        (shard("llama-3.3-70b", "b200", "nvfp4", tp=8), "trtllm", (14.3475, 50.664, 13.0551)),
-        (shard("llama-3.1-8b", "l4", "fp8"), "vllm", (74.9836, 103.1839, 38.2805)),
-        (shard("deepseek-r1", "mi300x", "fp8", tp=8, ep=8), "sglang", (68.2163, 174.3687, 37.868)),
+        (FORMAT_2, shard("llama-3.3-70b", "b200", "nvfp4", tp=8), "trtllm", (14.3475, 50.664, 13.0551)),
+        (FORMAT_2, shard("llama-3.1-8b", "l4", "fp8"), "vllm", (74.9836, 103.1839, 38.2805)),
+        (FORMAT_2, shard("deepseek-r1", "mi300x", "fp8", tp=8, ep=8), "sglang", (68.2163, 174.3687, 37.868)),
+        (FORMAT_3, shard("qwen3-32b", "h200", "fp8", tp=2), "vllm", (19.7229, 44.5796, 15.3459)),
+        (FORMAT_3, shard("qwen3-235b-a22b", "h100-sxm", "fp8", tp=8, ep=8), "trtllm", (28.0448, 83.5135, 18.1335)),
     ],
 )
-def test_format_2_prices_steps_as_when_it_was_written_and_keeps_that_when_saved_anew(
-    deployed, engine, then_ms, tmp_path
+def test_a_file_prices_steps_as_when_it_was_written_and_keeps_that_when_saved_anew(
+    file, deployed, engine, then_ms, tmp_path
 ):
-    old = CostConfig(calibration=FORMAT_2)
+    old = CostConfig(calibration=file)
     (tmp_path / "new.json").write_text(Calibration(constants=old.resolved_constants(engine)).model_dump_json())
     for cost in (old, CostConfig(calibration=tmp_path / "new.json")):
         assert times_ms(cost.build(deployed, engine)) == pytest.approx(then_ms, rel=1e-5)
 
 
-@pytest.mark.parametrize("file", [FORMAT_1, FORMAT_2])
+@pytest.mark.parametrize("file", [FORMAT_1, FORMAT_2, FORMAT_3])
 def test_no_default_reaches_a_stored_calibration(file):
     own = Calibration.read(file).constants
     unset = {name for name in fitted()["constants"] if name not in own and f"vllm_{name}" not in own}
@@ -60,10 +62,11 @@ def test_a_file_with_a_few_constants_takes_the_others_from_the_defaults(tmp_path
 
 
 def test_a_constant_of_an_earlier_format_is_not_counted_twice(tmp_path):
-    old = {"flops_falloff": 0.123, "amd_special_latency": 2.51}
+    old = {"flops_falloff": 0.123, "amd_special_latency": 2.51, "kv_8bit_bandwidth": 0.7}
+    off = {"power_falloff": 0, "amd_latent_latency": 1, "kv_unpack_flops": 0}
     (tmp_path / "few.json").write_text(json.dumps({"format_version": 2, "constants": old}))
     for cost in (CostConfig(calibration=tmp_path / "few.json"), CostConfig(constants=old)):
-        assert cost.resolved_constants() == fitted()["constants"] | old | {"power_falloff": 0, "amd_latent_latency": 1}
+        assert cost.resolved_constants() == fitted()["constants"] | old | off
     assert CostConfig(constants=old | {"power_falloff": 0.1}).resolved_constants()["power_falloff"] == 0.1
 
 
@@ -88,6 +91,6 @@ def test_a_fit_can_start_from_format_1(tmp_path):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "later.json").write_text(json.dumps({"format_version": 4, "constants": {}}))
+    (tmp_path / "later.json").write_text(json.dumps({"format_version": 5, "constants": {}}))
     with pytest.raises(HardwareError, match="format_version"):
         Calibration.read(tmp_path / "later.json")

@@ -99,22 +99,66 @@ def test_no_preset_starts_at_a_cap_from_which_a_fit_could_not_move(gpu):
 
 
 def test_check_bits_take_a_sixteenth_of_the_bus_but_not_of_the_ceiling():
-    checked = shard("llama-3.1-8b", "l4")
+    checked = replace(shard("llama-3.1-8b", "l4"), kv_dtype="bf16")
     plain = replace(checked, gpu=checked.gpu.model_copy(update={"inline_ecc": False}))
     for kind, ratio in (("roofline", 16 / 15), ("ideal", 1)):
         slopes = [CostConfig(kind=kind).build(deployed).decode_line_s(1)[1] for deployed in (checked, plain)]
         assert slopes[0] / slopes[1] == pytest.approx(ratio, rel=0.001)
 
 
+@pytest.mark.parametrize(
+    ("gpu", "engine", "kv_dtype", "byte_s"),
+    [
+        ("h100-sxm", "vllm", "bf16", 1 / 2680e9),
+        ("h100-sxm", "vllm", "fp8", 1 / 2680e9 + 200 / 989.5e12),
+        ("h200", "sglang", "fp8", 1 / 3840e9 + 200 / 989.5e12),
+        ("h200", "trtllm", "fp8", 1 / 3840e9),
+        ("a100-sxm-80gb", "trtllm", "fp8", 1 / (0.8 * 2039e9) + 200 / 312e12),
+        ("b200", "vllm", "fp8", 1 / (0.8 * find_gpu("b200").memory_bandwidth_gb_s * 1e9)),
+    ],
+)
+def test_8_bit_kv_is_unpacked_unless_the_kernel_attends_in_8_bits(gpu, engine, kv_dtype, byte_s):
+    given = {"kv_bandwidth": 0.8, "kv_unpack_flops": 100, "attention_flops": 0.5, "power_falloff": 0}
+    deployed = replace(shard("llama-3.1-8b", gpu), kv_dtype=kv_dtype)
+    slope_s = CostConfig(constants=given).build(deployed, engine).decode_line_s(1)[1]
+    assert slope_s == pytest.approx(32 * 2048 * (1 if kv_dtype == "fp8" else 2) * byte_s, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("deployed", "values"),
+    [
+        (shard("llama-3.1-8b", weights="bf16"), 32 * 1.5 * 14336),
+        (shard("llama-3.1-8b", weights="int4"), 32 * 1.5 * 14336),
+        (shard("llama-3.1-8b", tp=2), 32 * (2.5 * 7168 + 2 * 4096 + 2048)),
+        (shard("opt-13b", weights="bf16"), 40 * 20480),
+        (shard("qwen3-30b-a3b", weights="bf16", tp=2, ep=2), 48 * (1.5 * 8 * 384 + 2048 + 256)),
+    ],
+)
+def test_a_token_pays_for_what_is_activated_quantised_and_normalised(deployed, values):
+    def kernels_s(passes):
+        cost = CostConfig(constants={"inner_passes": passes, "weight_bandwidth": 0.5}).build(deployed)
+        return terms(cost, 0, 0, 1000, 1, 0, 0)["kernels"]
+
+    assert kernels_s(3) - kernels_s(0) == pytest.approx(1000 * 3 * 2 * values / 1675e9)
+
+
+def test_tensorrt_llm_has_its_own_rate_for_experts():
+    cost = CostConfig(constants={"trtllm_expert_flops": 2, "smoothness": 8})
+    vllm, trtllm = (terms(cost.build(shard("mixtral-8x7b"), e), 0, 0, 8000, 1, 0, 0) for e in ("vllm", "trtllm"))
+    assert (trtllm["experts"], trtllm["matrices"]) == pytest.approx((vllm["experts"] / 2, vllm["matrices"]))
+
+
 def test_which_layers_have_more_kernels():
     def kernels_us(deployed):
         given = {"sublayer_us": 10, "routing_us": 20, "latent_us": 40, "amd_latency": 1.5, "amd_latent_latency": 3}
-        cost = CostConfig(constants=given | {"activation_passes": 1e-9}).build(replace(deployed, weight_dtype="bf16"))
+        given |= {"head_norm_us": 5, "activation_passes": 1e-9, "inner_passes": 0}
+        cost = CostConfig(constants=given).build(replace(deployed, weight_dtype="bf16"))
         return terms(cost, 1, 0, 0, 0, 0, 0)["kernels"] * 1e6
 
     dense = shard("llama-3.1-8b")
     hybrid = replace(dense, model=replace(dense.model, state=StateLayers(layers=6)))
     assert kernels_us(hybrid) == pytest.approx(70 * 10 + 6 * 40)
+    assert kernels_us(shard("qwen3-8b")) == pytest.approx(72 * 10 + 36 * 5)
     assert kernels_us(shard("mixtral-8x7b", "mi300x")) == pytest.approx(1.5 * (64 * 10 + 32 * 20))
     assert kernels_us(shard("deepseek-r1", "mi300x")) == pytest.approx(1.5 * (122 * 10 + 58 * 20 + 61 * 40 * 3))
     assert kernels_us(shard("deepseek-r1", "mi355x")) == pytest.approx(1.5 * (122 * 10 + 58 * 20 + 61 * 40))

@@ -35,6 +35,22 @@ def config(tmp_path):
     return write
 
 
+@pytest.mark.parametrize(
+    ("fields", "normed"),
+    [
+        ({}, False),
+        ({"use_qk_norm": True}, True),
+        ({"qk_layernorm": True}, True),
+        ({"model_type": "qwen2"}, False),
+        ({"model_type": "qwen3"}, True),
+        ({"text_config": {"model_type": "qwen3_vl_text"}}, True),
+        ({"model_type": "qwen3", "use_qk_norm": False}, False),
+    ],
+)
+def test_norms_on_queries_and_keys_are_stated_or_go_with_the_family(config, fields, normed):
+    assert find_model(config(**fields)).attention.head_norms == normed
+
+
 def test_dense_parameters_by_hand(config):
     assert find_model(config()).total_params == 3 * (ATTENTION + MLP) + TABLES
     assert find_model(config(tie_word_embeddings=True)).total_params == 3 * (ATTENTION + MLP) + 64_000
