@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from experiments.fit import all_cores, fit
 from experiments.measured import Point, read_outside, read_points, read_runs, with_likely_settings
@@ -96,8 +97,6 @@ def run_table(runs: Sequence[Point], trials: Sequence[Predictions]) -> str:
 
 
 def plot(points: Sequence[Point], predictions: Predictions, path: Path) -> None:
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(12, 4.4), layout="constrained")
     figure.suptitle("Predicted against measured, each point by constants fitted without its pair of model and GPU")
     styles = {"vllm": ("#0072B2", "o"), "sglang": ("#D55E00", "s"), "trtllm": ("#009E73", "^")}

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 GIB = 2**30
-T = TypeVar("T")
 
 
 class HardwareError(ValueError):
@@ -18,7 +16,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
-def find_preset(kind: str, name: str, presets: Mapping[str, T], otherwise: str) -> T:
+def find_preset[T](kind: str, name: str, presets: Mapping[str, T], otherwise: str) -> T:
     key = name.strip().lower().replace("_", "-").replace(" ", "-")
     if key in presets:
         return presets[key]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +10,6 @@ from hardware.base import GIB, HardwareError
 from hardware.gpus import GPU
 from hardware.model import Model
 from hardware.precision import ACTIVATION_BYTES, BYTES_PER_VALUE, Format, KVDtype, Part, Portion, WeightDtype
-
-N = TypeVar("N", float, NDArray[np.float64])
 
 # The driver and the CUDA context, which no process can use.
 DRIVER_BYTES = GIB // 2
@@ -67,7 +64,7 @@ class Shard:
                 f"ep {self.ep} must divide tp x dp ({self.stage_gpus}), and be at most the number of experts"
             )
 
-    def whole(self) -> "Shard":
+    def whole(self) -> Shard:
         """The model on a single GPU."""
         return Shard(self.model, self.gpu, self.weight_dtype, self.kv_dtype)
 
@@ -157,7 +154,7 @@ class Shard:
             values += model.sublayers * model.hidden_size + queries + dense
         return values + routed * (self.arithmetic(self.expert_dtype)[0] < 16)
 
-    def experts_touched(self, tokens: N) -> N:
+    def experts_touched[N: (float, NDArray[np.float64])](self, tokens: N) -> N:
         """How many of a layer's experts some tokens are expected to use, if each picks at random."""
         experts = self.model.experts
         if not experts.layers:
@@ -184,7 +181,9 @@ class Shard:
     def attention_flops_per_pair(self, *, decoding: bool) -> float:
         return self.model.attention.layers * self.model.attention.flops_per_pair(decoding=decoding) / self.tp
 
-    def peak_time_s(self, steps: N, tokens: N, sequences: N, context: N, pairs: N, *, spread: float) -> tuple[N, N]:
+    def peak_time_s[N: (float, NDArray[np.float64])](
+        self, steps: N, tokens: N, sequences: N, context: N, pairs: N, *, spread: float
+    ) -> tuple[N, N]:
         """How long the FLOPs of some steps would keep every GPU busy at the datasheet's peak; and their reads.
 
         `spread` is the `expert_spread` of the cost that priced them.

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from difflib import get_close_matches
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -49,12 +50,11 @@ class Plugin:
         return getattr(getattr(self, hook), "__func__", None) is not default
 
 
-P = TypeVar("P", bound=Plugin)
 # Marks a saved scenario whose plugin had state that no file holds.
 AN_OBJECT = " (an object)"
 
 
-def find_plugin(choice: object, kind: type[P], built_in: Mapping[str, type[P]]) -> type[P] | P:
+def find_plugin[P: Plugin](choice: object, kind: type[P], built_in: Mapping[str, type[P]]) -> type[P] | P:
     """Resolves a built-in's name, `file.py:Class` or `module:Class`. A class or an object stands for itself."""
     noun = kind.__name__.lower()
     found = choice
@@ -79,7 +79,7 @@ def find_plugin(choice: object, kind: type[P], built_in: Mapping[str, type[P]]) 
     return found
 
 
-def _check_class(cls: type[P], kind: type[P]) -> None:
+def _check_class[P: Plugin](cls: type[P], kind: type[P]) -> None:
     """Catches the slips that would otherwise surface as a traceback inside the engine, or not at all."""
     for name, default in inspect.getmembers(kind, inspect.isfunction):
         parameters = list(inspect.signature(default).parameters)
@@ -110,7 +110,7 @@ def check_name(name: str, noun: str, built_in: Mapping[str, object]) -> str:
     raise PluginError(f"unknown {noun} '{name}'.{hint} Use one of {', '.join(built_in)}, or my_file.py:MyClass")
 
 
-def make_plugin(source: type[P] | P, options: base.Options, seed: list[int], **attributes: object) -> P:
+def make_plugin[P: Plugin](source: type[P] | P, options: base.Options, seed: list[int], **attributes: object) -> P:
     plugin = source() if isinstance(source, type) else deepcopy(source)
     for name, value in {
         **attributes,
@@ -127,8 +127,7 @@ def _run_file(path: Path) -> ModuleType:
     """Runs the file anew each time, so that neither an edit nor its globals outlast a run."""
     if not path.is_file():
         raise PluginError(f"there is no file {path}")
-    module = ModuleType(f"servesim_user_{path.stem}")
-    module.__file__ = str(path)
+    module = module_from_spec(spec_from_file_location(f"servesim_user_{path.stem}", path))  # type: ignore[arg-type]
     sys.modules[module.__name__] = module
     if str(path.parent) not in sys.path:  # For the files beside it.
         sys.path.append(str(path.parent))

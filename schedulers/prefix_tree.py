@@ -14,7 +14,7 @@ class Node:
 
     __slots__ = ("children", "copies", "end", "key", "parent", "prefix", "start", "weight")
 
-    def __init__(self, parent: "Node | None", key: Hashable, start: int, end: int, prefix: Prefix | None) -> None:
+    def __init__(self, parent: Node | None, key: Hashable, start: int, end: int, prefix: Prefix | None) -> None:
         self.parent = parent or self
         self.key = key
         self.start = start
@@ -120,5 +120,5 @@ class PrefixTree:
         our_ids, their_ids = ours[0][span], theirs[0][span]
         if our_ids == their_ids:
             return end
-        agreed = next(compress(count(), map(ne, our_ids, their_ids)), len(their_ids))
+        agreed = next(compress(count(), map(ne, our_ids, their_ids, strict=False)), len(their_ids))
         return ours[1][int(span.start) + agreed - 1] // self.block_size

@@ -1,14 +1,12 @@
 """A request while it is in the system."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from schedulers.base import PS_PER_S
 from workloads import Prefix
-
-if TYPE_CHECKING:
-    from schedulers.decode_batch import DecodeBatch
-    from schedulers.padding import Padding
-    from schedulers.prefix_tree import Holding
+lazy from schedulers.decode_batch import DecodeBatch
+lazy from schedulers.padding import Padding
+lazy from schedulers.prefix_tree import Holding
 
 
 class Targets(NamedTuple):
@@ -28,7 +26,7 @@ class Lease:
 
     _blocks: int
     _computed: int
-    _holding: "Holding | None"
+    _holding: Holding | None
 
 
 class Sequence(Lease):
@@ -162,19 +160,19 @@ class Sequence(Lease):
         self._blocks, self._holding = taking._blocks if taking else 0, None
         return lease
 
-    def again(self) -> "Sequence":
+    def again(self) -> Sequence:
         """The same request from its start."""
         seq = Sequence(self.arrival_ps, self._request)
         seq.id = self.id
         return seq
 
-    def stand_in(self, computed: int) -> "Sequence":
+    def stand_in(self, computed: int) -> Sequence:
         """A double that has computed so many tokens, to hold blocks for it in another cache."""
         seq = self.again()
         seq._computed, seq._length, seq.cached_tokens = computed, computed + 1, 0
         return seq
 
-    def stand_in_after(self, tokens: int) -> "Sequence":
+    def stand_in_after(self, tokens: int) -> Sequence:
         """The same, as long as this one will be if it is still unfinished after so many more tokens."""
         return self.stand_in(min(self.computed + tokens, self._stop - 2))
 

@@ -1,7 +1,5 @@
 """The state of one replica, and what a policy may read of it."""
 
-from typing import TYPE_CHECKING
-
 from schedulers.base import NEVER, PS_PER_S
 from schedulers.decode_batch import DecodeBatch
 from schedulers.kv_cache import KVCache
@@ -9,9 +7,7 @@ from schedulers.prefix_cache import PrefixCache
 from schedulers.queue import WaitingQueue
 from schedulers.sequence import Sequence
 from schedulers.token_clock import TokenClock
-
-if TYPE_CHECKING:
-    from schedulers.policy import Policy
+lazy from schedulers.policy import Policy
 
 
 class ReplicaState:
@@ -22,7 +18,7 @@ class ReplicaState:
         "_wakes", "preempted", "tokens_left", "waiting",
     )  # fmt: skip
 
-    def __init__(self, policy: "Policy", cache: KVCache, batch: DecodeBatch, clock: TokenClock) -> None:
+    def __init__(self, policy: Policy, cache: KVCache, batch: DecodeBatch, clock: TokenClock) -> None:
         self.tokens_left = 0
         self.preempted = False
         self._policy = policy

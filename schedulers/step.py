@@ -265,7 +265,7 @@ class Step(ReplicaState):
             if key is None or key != key:
                 raise TypeError
             self.waiting._push(seq)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise self._broke(f"order() gave {key!r} for {seq!r}, which cannot be sorted") from None
 
     def _over_budget(self, tokens: int) -> PolicyError:

@@ -8,6 +8,7 @@ from time import monotonic
 
 from pydantic_core import to_json
 from rich.console import Console, RenderableType
+lazy from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
 from servesim import PolicyError, ScenarioError
 
@@ -32,8 +33,6 @@ def working(unit: str, file: object = None, resuming: str = "") -> Iterator[Call
         def report(done: int, total: int) -> None:
             nonlocal bar
             if bar is None and monotonic() - began > QUIET_START_S and sys.stderr.isatty():
-                from rich.progress import MofNCompleteColumn, Progress, TextColumn
-
                 columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn(unit))
                 bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
                 bar.add_task("Simulating", total=total)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 from rich.console import RenderableType
@@ -14,7 +14,6 @@ from servesim.report_flags import FiguresAs
 from sim.reports.study_files import Study, check_study_folder, save_study
 from sim.studies.running.runner import RunOptions
 
-S = TypeVar("S", bound=Study)
 _RUNNING = "Running"
 
 
@@ -34,7 +33,7 @@ class StudyFlags:
         Path | None, typer.Option(help="A file that keeps finished runs for later studies.", rich_help_panel=_RUNNING)
     ] = None
 
-    def answer(
+    def answer[S: Study](
         self, kind: type[S], study: Callable[[RunOptions], S], text: Callable[[S], RenderableType], file: object = None
     ) -> None:
         if self.out:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from polars import DataFrame
 
 from schedulers import PS_PER_S
 from sim.metrics.fields import Summary
@@ -12,9 +14,8 @@ from sim.metrics.tenants import tenant_columns
 from sim.reports.displayed import Displayed
 from sim.scenario.deployment import DeployedPool
 from sim.scenario.model import Scenario
-
-if TYPE_CHECKING:
-    from polars import DataFrame
+lazy from sim.reports.over_time import timeline_table
+lazy from sim.reports.tables import request_table, step_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,35 +31,27 @@ class Result(Displayed):
     step_log: StepLog | None
 
     @property
-    def requests(self) -> "DataFrame":
+    def requests(self) -> DataFrame:
         """The rows of requests.csv, as a Polars table."""
         return self._requests.clone()
 
     @cached_property
-    def _requests(self) -> "DataFrame":
-        from sim.reports.tables import request_table
-
+    def _requests(self) -> DataFrame:
         return request_table(self)
 
     @property
-    def steps(self) -> "DataFrame":
+    def steps(self) -> DataFrame:
         """The rows of steps.csv. The run must have been made with `steps=True`."""
-        from sim.reports.tables import step_table
-
         return step_table(self)
 
     @property
-    def tenants(self) -> "DataFrame":
+    def tenants(self) -> DataFrame:
         """The rows of tenants.csv; none if the workload names no tenant."""
-        from polars import DataFrame
-
         return DataFrame(self.tenant_columns())
 
     @property
-    def timeline(self) -> "DataFrame":
+    def timeline(self) -> DataFrame:
         """The values behind the report's panels over time: a row for each span of each line."""
-        from sim.reports.over_time import timeline_table
-
         return timeline_table(self)
 
     def tenant_columns(self) -> dict[str, list[Any]]:

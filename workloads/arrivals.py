@@ -1,7 +1,5 @@
 """Arrival processes of an open loop."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """From a workload's configuration to its requests."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

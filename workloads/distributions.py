@@ -1,7 +1,5 @@
 """Distributions of think times. Those of lengths narrow them to whole tokens."""
 
-from __future__ import annotations
-
 import math
 from typing import Annotated, Literal, Self
 

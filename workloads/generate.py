@@ -1,7 +1,5 @@
 """Requests drawn from distributions."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -19,6 +17,7 @@ from workloads.prefixes import Ints, offsets_of
 from workloads.requests import Labels, Requests
 from workloads.sessions import shared_prefixes
 from workloads.streams import Stream, Streams
+lazy from workloads.traces import read_trace
 
 _CONVERSATIONS_A_USER = 8
 _DEFAULT_CONVERSATIONS_A_USER = 4
@@ -104,8 +103,6 @@ def _mean(length: Length) -> float:
 def _lengths(job: Job, count: int) -> Requests:
     load, streams = job.load, job.streams
     if load.lengths_from is not None:
-        from workloads.traces import read_trace  # Polars is slow to import.
-
         pool = read_trace(load.lengths_from, load).requests
         rows = streams(Stream.TRACE_ROWS).integers(len(pool), size=count)
         inputs, outputs, left_out = pool.input_tokens[rows], pool.output_tokens[rows], pool.left_out

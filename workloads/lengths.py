@@ -1,7 +1,5 @@
 """Distributions of whole numbers: prompt and output lengths, and turns."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Several tenants' requests as one workload."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

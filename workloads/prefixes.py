@@ -1,7 +1,5 @@
 """Which tokens requests have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise

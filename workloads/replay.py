@@ -1,9 +1,6 @@
 """A trace's requests, at the pace that the scenario asks for."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,17 +13,13 @@ from workloads.load import Load
 from workloads.requests import Requests
 from workloads.sessions import next_turns, shared_prefixes
 from workloads.streams import Stream
-
-if TYPE_CHECKING:
-    from workloads.traces import Recording
+lazy from workloads.traces import Recording, read_trace
 
 # A span shorter than this is rounding noise, from which no rate can be worked out.
 _NOISE_S = 1e-15
 
 
 def replay(job: Job) -> Requests:
-    from workloads.traces import read_trace  # Polars is slow to import.
-
     assert job.load.trace is not None
     recording = read_trace(job.load.trace, job.load)
     requests = _with_prefix_reuse(recording, job.load.max_tokens)

@@ -1,17 +1,14 @@
 """The requests of a run, as columns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import polars as pl
+lazy from polars import Series
 
 from workloads.prefixes import Prefixes
-
-if TYPE_CHECKING:
-    from polars import Series
 
 TARGETS = ("ttft_ms", "tpot_ms", "e2e_ms")
 
@@ -28,8 +25,6 @@ class Labels:
         return [names[code] if code >= 0 else None for code in self.codes[start:stop].tolist()]
 
     def column(self) -> Series:
-        import polars as pl  # Slow to import.
-
         return pl.Series([None, *self.names], dtype=pl.String).gather(self.codes + 1)
 
 

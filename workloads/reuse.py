@@ -1,7 +1,5 @@
 """The most that a prefix cache could save."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -1,7 +1,5 @@
 """Rates that change over time, as factors of `rate`."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
@@ -58,7 +56,7 @@ class Shape(Section):
         mean_factor = (factor[at] + np.sqrt(np.maximum(factor[at] ** 2 + 2 * slope[at] * left, 0))) / 2
         with np.errstate(over="ignore"):  # A factor next to 0 is as good as 0.
             into_s = np.divide(left, mean_factor, out=np.where(left > 0, np.inf, 0.0), where=mean_factor > 0)
-        return start_s[at] + into_s
+        return np.asarray(start_s[at] + into_s)
 
 
 class Ramp(Shape):

@@ -1,7 +1,5 @@
 """Conversations: which request follows which, and what they have in common."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

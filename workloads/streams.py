@@ -1,7 +1,5 @@
 """A random stream for each thing drawn, so that changing one leaves the others."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import IntEnum
 

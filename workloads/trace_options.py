@@ -1,6 +1,7 @@
 """The keys that say how to read a trace file."""
 
 from typing import Literal, Self
+lazy from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator, model_validator
 
@@ -84,11 +85,8 @@ class TraceOptions(Section):
     @field_validator("time_zone")
     @classmethod
     def _check_time_zone(cls, name: str | None) -> str | None:
-        if name is not None and name != "UTC":
-            from zoneinfo import available_timezones
-
-            if name not in available_timezones():
-                raise ValueError(f"unknown time zone {name!r}; use UTC or a name such as Europe/Berlin")
+        if name is not None and name != "UTC" and name not in available_timezones():
+            raise ValueError(f"unknown time zone {name!r}; use UTC or a name such as Europe/Berlin")
         return name
 
     @model_validator(mode="after")

@@ -22,7 +22,7 @@ class Fit(NamedTuple):
     e: float
     f: float
 
-    def scaled(self, factor: float) -> "Fit":
+    def scaled(self, factor: float) -> Fit:
         return Fit(*(term * factor for term in self))
 
     def cost(self, pp: int = 1) -> Keys:

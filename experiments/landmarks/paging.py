@@ -114,7 +114,11 @@ def _paced(scenario: Scenario, rate: float) -> Scenario:
 def memory(lab: Lab) -> Table:
     """Means over the steps of a saturated server, in which a request counts once for each token that it generates."""
     inputs, outputs = lengths = lengths_of("ShareGPT", lab.count(5000))
-    asked = {MAX: LONGEST, POW2: (inputs + 2 ** np.ceil(np.log2(outputs))).clip(max=LONGEST), ORACLE: inputs + outputs}
+    asked = {
+        MAX: np.full_like(inputs, LONGEST),
+        POW2: (inputs + 2 ** np.ceil(np.log2(outputs))).clip(max=LONGEST),
+        ORACLE: inputs + outputs,
+    }
     rows = {}
     for system, published in SHARES.items():
         batch = run(deployed(lab, "13B", system, lengths, {}))["mean_batch_size"]

@@ -35,7 +35,7 @@ class Table(NamedTuple):
     rows: Mapping[str, Mapping[str, Cell]]
 
     @classmethod
-    def stacked(cls, tables: Iterable["Table"]) -> "Table":
+    def stacked(cls, tables: Iterable[Table]) -> Table:
         parts = list(tables)
         return cls(parts[0].title, {name: row for part in parts for name, row in part.rows.items()})
 

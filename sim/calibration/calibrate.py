@@ -24,6 +24,7 @@ from sim.reports.text import counted
 from sim.run import scenario_requests, simulate
 from sim.scenario.deployment import DeployedPool, deploy
 from sim.scenario.errors import ScenarioError
+lazy from sim.calibration.results.formats import read_points
 
 MOST_LEFT_OUT_SINGLY, FOLDS = 8, 4
 _NEAR_BOUND = 1.01
@@ -36,8 +37,6 @@ Split = tuple[list[Measurement], list[Measurement]]
 
 def read_benchmark(file: str | PathLike[str]) -> list[BenchmarkPoint]:
     """The points of a result file of `vllm bench serve`, SGLang, GuideLLM or AIPerf, a CSV, or a per-request run."""
-    from sim.calibration.results.formats import read_points  # Polars is slow to import.
-
     return read_points(Path(file))
 
 

@@ -6,6 +6,7 @@ from math import log
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import least_squares
 
 from hardware import CONSTANTS, FOLLOWS
 from sim.calibration.measurement import TOLERANCES, Measurement
@@ -60,8 +61,6 @@ def adjust(
     side_reach: float,
 ) -> dict[str, float]:
     """`free` gives the spread of each constant that may move."""
-    from scipy.optimize import least_squares
-
     low, high = np.log([[CONSTANTS[name].low, CONSTANTS[name].high] for name in free]).T
     centre = np.log([min(max(anchor[name], CONSTANTS[name].low), CONSTANTS[name].high) for name in free])
     # Each row gives how far a constant has moved, less how far the one that it follows has, in its own spreads.

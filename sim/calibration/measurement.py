@@ -49,7 +49,7 @@ class Measurement:
 def latency_figures(ttft_ms: Floats, e2el_ms: Floats, output_tokens: Ints) -> dict[str, float]:
     streamed = output_tokens > 1
     decode_ms, gaps = (e2el_ms - ttft_ms)[streamed], output_tokens[streamed] - 1
-    figures = {"mean_itl_ms": float(decode_ms.sum() / max(1, gaps.sum()))}
+    figures = {"mean_itl_ms": float(decode_ms.sum() / max(1, int(gaps.sum())))}
     for name, values in (("tpot", decode_ms / gaps), ("ttft", ttft_ms), ("e2el", e2el_ms)):
         if len(values):
             figures |= {f"mean_{name}_ms": float(values.mean()), f"median_{name}_ms": float(np.median(values))}

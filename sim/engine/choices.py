@@ -54,7 +54,7 @@ class ManyChoices(Choices):
         return any(replica.limits.role == "prefill" for replica in self)
 
     @cached_property
-    def _rankings(self) -> dict[object, "_Ranking"]:
+    def _rankings(self) -> dict[object, _Ranking]:
         return {}
 
     @cached_property

@@ -61,7 +61,7 @@ class Rows:
             range(start, stop),
             prompts.tolist(),
             np.minimum(requests.output_tokens[start:stop], self._max_model_len - prompts).tolist(),
-            map(Targets, *targets) if requests.targets else repeat(self._targets),
+            map(Targets, *targets, strict=False) if requests.targets else repeat(self._targets),
             repeat(0) if requests.priority is None else requests.priority[start:stop].tolist(),
             requests.tenant.slice(start, stop) if requests.tenant else repeat(None),
             requests.session.slice(start, stop) if requests.session else repeat(None),
@@ -81,7 +81,9 @@ class Clock:
         timed = np.flatnonzero(arrival_s < (rows.requests.stop_s or np.inf))
         # Whole nanoseconds, so that times written as decimals tie with step boundaries as they should.
         arrival_ns = np.rint(arrival_s[timed] * 1e9).astype(np.int64)
-        self._sequences = map(Sequence, map(mul, _one_by_one(arrival_ns), repeat(1000)), rows.take_all(timed))
+        self._sequences = map(
+            Sequence, map(mul, _one_by_one(arrival_ns), repeat(1000)), rows.take_all(timed), strict=False
+        )
         self._ids = rows.ids
         self._send = send
         self._delay_ps = delay_ps

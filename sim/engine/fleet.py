@@ -24,7 +24,7 @@ from sim.engine.pricing import Pricing
 from sim.engine.replica import Replica
 from sim.metrics.records import Records
 from sim.metrics.run_log import RunLog
-from sim.scenario.deployment import DeployedPool, P, Recipe
+from sim.scenario.deployment import DeployedPool, Recipe
 
 # Random streams, apart from the workload's.
 ROUTER_STREAM, POLICY_STREAM, ORDER_STREAM, DRAFT_STREAM, RETRY_STREAM, FAILURE_STREAM, CONTROLLER_STREAM = range(
@@ -44,7 +44,7 @@ class Commons:
     leaps: bool
     plugins: list[Plugin] = field(default_factory=list)
 
-    def make(self, recipe: Recipe[P], stream: int, index: int, **attributes: object) -> P:
+    def make[P: Plugin](self, recipe: Recipe[P], stream: int, index: int, **attributes: object) -> P:
         plugin = recipe.make([self.seed, stream, index], _longest_output=self.longest_output, **attributes)
         self.plugins.append(plugin)
         return plugin

@@ -1,15 +1,12 @@
 """A pool's cost model in whole picoseconds."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from hardware import StepCost
 from schedulers import PS_PER_S, Limits, Scheduler
 
-T = TypeVar("T")
 
-
-class Memo(dict[int, T], Generic[T]):
+class Memo[T](dict[int, T]):
     """Quicker than functools.cache, which matters once a step."""
 
     def __init__(self, function: Callable[[int], T]) -> None:

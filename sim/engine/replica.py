@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable
 from math import isqrt
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
 from simpy import Environment, Event
 
@@ -13,10 +12,8 @@ from schedulers import NEVER, Lease, PrefixCache, Scheduler, Sequence
 from sim.engine.alarm import STEP_ENDS, STEP_STARTS, Alarm
 from sim.engine.pricing import Pricing
 from sim.metrics.run_log import CAPACITY, RunLog
-
-if TYPE_CHECKING:
-    from sim.engine.fleet import Fleet
-    from sim.engine.link import Receiver
+lazy from sim.engine.fleet import Fleet
+lazy from sim.engine.link import Receiver
 
 
 class Replica:
@@ -29,8 +26,8 @@ class Replica:
         "start_alarm", "start_ps", "steps",
     )  # fmt: skip
 
-    fleet: "Fleet"
-    receiver: "Receiver"
+    fleet: Fleet
+    receiver: Receiver
 
     def __init__(
         self,
@@ -40,7 +37,7 @@ class Replica:
         scheduler: Scheduler,
         pricing: Pricing,
         log: RunLog,
-        on_ended: Callable[["Replica", list[Sequence], int], None],
+        on_ended: Callable[[Replica, list[Sequence], int], None],
         leaps: bool,
     ) -> None:
         self.env = env

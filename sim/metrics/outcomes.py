@@ -94,8 +94,8 @@ class Outcomes:
         """`ttft`, `tpot`, `e2el` or `queue`."""
         if name == "tpot":
             gaps = np.where(self.completed & (self.generated > 1), self.generated - 1, np.nan)
-            return (self.e2el_ps - self.ttft_ps) / gaps / PS_PER_MS
-        return np.where(self.completed, getattr(self, f"{name}_ps") / PS_PER_MS, np.nan)
+            return np.asarray((self.e2el_ps - self.ttft_ps) / gaps / PS_PER_MS)
+        return np.asarray(np.where(self.completed, getattr(self, f"{name}_ps") / PS_PER_MS, np.nan))
 
     def has_slo(self, slo: SLO) -> bool:
         return bool(slo.ttft_ms or slo.tpot_ms or slo.e2e_ms or slo.limits or self.requests.targets)

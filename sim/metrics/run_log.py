@@ -161,4 +161,4 @@ def _steps_ended_by(time_ps: float, start: Floats, first: Floats, growth: Floats
     b = first - growth / 2
     # Rounding the quadratic's root leaves two candidates, and exact arithmetic settles which.
     nearest = np.rint(2 * elapsed / np.maximum(b + np.sqrt(b * b + 2 * growth * elapsed), 1))
-    return nearest - (run_duration(first, growth, nearest) > elapsed)
+    return np.asarray(nearest - (run_duration(first, growth, nearest) > elapsed))

@@ -5,15 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+lazy from matplotlib.figure import Figure
 
 from sim.reports.writing import Writer, check_free, write_together
 from sim.scenario.errors import ScenarioError
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from sim.reports.page import Page
+lazy from sim.reports.page import Page
 
 FigureFormat = Literal["svg", "png"]
 FIGURE_FORMATS = ("svg", "png")
@@ -33,7 +31,7 @@ _PAGES = {
 
 
 class Displayed:
-    def figures(self) -> dict[str, "Figure"]:
+    def figures(self) -> dict[str, Figure]:
         """The report's figures, by name, as new matplotlib figures."""
         return {chart.name: chart.figure() for chart in page_of(self).charts}
 
@@ -51,7 +49,7 @@ class Displayed:
         return page_of(self).html(whole=False)
 
 
-def page_of(answer: object) -> "Page":
+def page_of(answer: object) -> Page:
     modules = [_PAGES[kind.__name__] for kind in type(answer).__mro__ if kind.__name__ in _PAGES]
     if not modules:
         raise TypeError(f"a {type(answer).__name__} has no report; these do: {', '.join(_PAGES)}")

@@ -8,6 +8,8 @@ from sim.reports.writing import Writer
 from sim.reports.writing import write_together as write_together
 from sim.result import Result
 from sim.scenario.files import scenario_yaml
+lazy from sim.reports.perfetto import write_timeline
+lazy from sim.reports.tables import spreadsheet_safe
 
 RUN_FILES = ("summary.json", "scenario.yaml", "requests.csv", "steps.csv", "tenants.csv", "timeline.json")
 
@@ -35,9 +37,6 @@ def save_result(
 
 
 def _run_files(result: Result, perfetto: bool) -> dict[str, Writer]:
-    from sim.reports.perfetto import write_timeline
-    from sim.reports.tables import spreadsheet_safe
-
     writers: dict[str, Writer] = {
         "summary.json": lambda path: path.write_text(result.summary.model_dump_json(indent=2) + "\n", "utf-8"),
         "scenario.yaml": lambda path: path.write_text(scenario_yaml(result.scenario), "utf-8"),

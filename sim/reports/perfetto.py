@@ -69,7 +69,7 @@ def _request_events(result: Result, stays: pl.DataFrame) -> Iterator[pl.DataFram
     parts = stays.select("pid", "start", "end").partition_by("pid")
     slots = [lanes(part["start"].to_numpy(), part["end"].to_numpy()) + 1 for part in parts]
     # Viewers take a thread's id to be unique across processes, and the first ones are the processes' own.
-    before = accumulate((own.max() for own in slots[:-1]), initial=100_000)
+    before = accumulate((int(own.max()) for own in slots[:-1]), initial=100_000)
     tids = [own + threads for own, threads in zip(slots, before, strict=True)]
     stays = stays.with_columns(slot=np.concatenate(slots), tid=np.concatenate(tids))
     threads = stays.filter(pl.col("tid").is_first_distinct())

@@ -9,6 +9,7 @@ from sim.reports.writing import Writer
 from sim.scenario.files import scenario_yaml
 from sim.studies.answers import Capacity, Plan, Sweep
 from sim.studies.compare import Comparison
+lazy from sim.reports.tables import spreadsheet_safe
 
 Study = Sweep | Capacity | Plan | Comparison
 WINNER_FILE = "scenario.yaml"
@@ -22,8 +23,6 @@ def save_study(
     study: Study, folder: str | PathLike[str], *, figure_format: FigureFormat = "svg", overwrite: bool = False
 ) -> None:
     """Writes NAME.json, NAME.csv, report.html and its figures, and a plan's winner as scenario.yaml."""
-    from sim.reports.tables import spreadsheet_safe
-
     writers: list[Writer] = [
         lambda path: path.write_text(json.dumps(study.as_data(), indent=2) + "\n", "utf-8"),
         lambda path: spreadsheet_safe(study.table).write_csv(path),

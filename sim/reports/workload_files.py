@@ -4,10 +4,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+lazy import polars as pl
+
 from sim.reports.files import write_together
 from sim.scenario.errors import ScenarioError
 from sim.studies.workload_profile import Workload, profile_workload
 from workloads import WorkloadError
+lazy from sim.reports.tables import spreadsheet_safe
+lazy from sim.reports.workload_plot import workload_figure
+lazy from workloads.traces import native_table, replay_keys
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 TRACE_SUFFIXES = (".csv", ".jsonl", ".parquet")
@@ -22,19 +27,12 @@ def check_file(path: Path, suffixes: tuple[str, ...], *, overwrite: bool) -> Non
 
 def plot_workload(workload: Workload, path: str | PathLike[str], *, overwrite: bool = False) -> None:
     """Draws its rate, lengths, burstiness and best prefix hit rate."""
-    from sim.reports.workload_plot import workload_figure
-
     check_file(path := Path(path), PLOT_SUFFIXES, overwrite=overwrite)
     write_together(path.parent, {path.name: workload_figure(workload, profile_workload(workload)).savefig})
 
 
 def save_trace(workload: Workload, path: str | PathLike[str], *, overwrite: bool = False) -> dict[str, Any]:
     """Writes a native trace, and returns the `workload` section that replays it."""
-    import polars as pl
-
-    from sim.reports.tables import spreadsheet_safe
-    from workloads.traces import native_table, replay_keys
-
     check_file(path := Path(path), TRACE_SUFFIXES, overwrite=overwrite)
     try:
         table = native_table(workload.requests)

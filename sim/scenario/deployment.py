@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -43,8 +43,6 @@ from sim.scenario.errors import ScenarioError, check_keys, explain
 from sim.scenario.model import Scenario
 from sim.scenario.sections import Pool
 
-P = TypeVar("P", bound=Plugin)
-
 ENGINE_POLICIES = {"vllm": "continuous", "sglang": "sglang", "trtllm": "trtllm"}
 
 
@@ -58,7 +56,7 @@ def blaming(key: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Recipe(Generic[P]):
+class Recipe[P: Plugin]:
     """A policy, router or order with its validated options, from which fresh ones are made."""
 
     name: str
@@ -68,7 +66,7 @@ class Recipe(Generic[P]):
     @classmethod
     def find(
         cls, key: str, choice: object, options: Mapping[str, Any], kind: type[P], built_in: Mapping[str, type[P]]
-    ) -> "Recipe[P]":
+    ) -> Recipe[P]:
         with blaming(key):
             source = find_plugin(choice, kind, built_in)
         name = plugin_name(choice).rpartition(":")[2]

@@ -3,17 +3,15 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic_core import to_jsonable_python
+lazy from polars import DataFrame
 
 from schedulers import plugin_name
 from sim.reports.displayed import Displayed
 from sim.reports.text import counted, percent
 from sim.scenario.model import Scenario
-
-if TYPE_CHECKING:
-    from polars import DataFrame
 
 Figures = dict[str, float | None]
 """The numeric fields of a run's summary, each a mean over the seeds."""
@@ -80,7 +78,7 @@ class Sweep(Answer):
     curves: list[Curve]
 
     @property
-    def table(self) -> "DataFrame":
+    def table(self) -> DataFrame:
         """The rows of sweep.csv."""
         knees = {curve.knee for curve in self.curves}
         return table_of(
@@ -129,7 +127,7 @@ class Capacity(Answer):
         return self.max_rate or self.max_concurrency or self.min_slo_scale
 
     @property
-    def table(self) -> "DataFrame":
+    def table(self) -> DataFrame:
         """The rows of capacity.csv: every probe."""
         return table_of({self.by: probe.value} | _row(probe, "value") for probe in self.probes)
 
@@ -200,7 +198,7 @@ class Plan(Answer):
         return [candidate for candidate in self.candidates if candidate.on_frontier]
 
     @property
-    def table(self) -> "DataFrame":
+    def table(self) -> DataFrame:
         """The rows of plan.csv: every candidate."""
         rows = [
             _row(candidate, "scenario", "worst_window")
@@ -221,9 +219,7 @@ def _row(item: Probe | Candidate, *without: str) -> dict[str, Any]:
     return own | {name: value for name, value in item.figures.items() if name not in own}
 
 
-def table_of(rows: Iterable[Mapping[str, Any]]) -> "DataFrame":
-    from polars import DataFrame
-
+def table_of(rows: Iterable[Mapping[str, Any]]) -> DataFrame:
     return DataFrame(list(rows), infer_schema_length=None, strict=False)
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import isfinite, sqrt
 from statistics import fmean, stdev
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from pydantic_core import to_jsonable_python
+lazy from polars import DataFrame
 
 from sim.metrics.fields import Summary, numeric_fields
 from sim.reports.displayed import Displayed
@@ -24,9 +25,6 @@ from sim.studies.pace import is_replayed
 from sim.studies.running.runner import Runner, RunOptions
 from sim.studies.running.trial import Trial
 from sim.studies.statistics import CONFIDENCE, check_seeds, t_quantile
-
-if TYPE_CHECKING:
-    from polars import DataFrame
 
 DEFAULT_METRICS = (
     "output_throughput", "mean_ttft_ms", "p99_ttft_ms", "mean_tpot_ms", "p99_itl_ms", "mean_e2el_ms", "p99_e2el_ms",
@@ -75,7 +73,7 @@ class Comparison(Displayed):
         )
 
     @property
-    def table(self) -> "DataFrame":
+    def table(self) -> DataFrame:
         """The rows of comparison.csv."""
         return table_of(map(vars, self.rows))
 

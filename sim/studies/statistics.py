@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import sqrt
 
 import numpy as np
+lazy from scipy.special import stdtrit
 
 from sim.metrics.fields import Summary, numeric_fields
 from sim.scenario.errors import ScenarioError
@@ -21,8 +22,6 @@ def check_seeds(seeds: int, runs_a_seed: int) -> None:
 
 def t_quantile(samples: int) -> float:
     """The standard errors on each side of a mean that make its interval."""
-    from scipy.special import stdtrit
-
     return float(stdtrit(samples - 1, (1 + CONFIDENCE) / 2))
 
 

@@ -30,7 +30,7 @@ class Workload(Displayed):
     block_size: int
 
     @classmethod
-    def of(cls, scenario: Scenario) -> "Workload":
+    def of(cls, scenario: Scenario) -> Workload:
         block_size = min(pool.kv_cache.block_size for pool in scenario.pools.values())
         return cls(scenario.workload.describe(), scenario_requests(scenario), block_size)
 

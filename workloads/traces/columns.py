@@ -1,7 +1,5 @@
 """Checks and conversions of a trace's columns, whether they were read typed or as text."""
 
-from __future__ import annotations
-
 import math
 import re
 

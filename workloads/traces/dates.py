@@ -1,7 +1,5 @@
 """Dates as people write them, turned into seconds from the earliest."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from datetime import date, datetime

@@ -1,13 +1,11 @@
 """CSV and its relatives."""
 
-from __future__ import annotations
-
 import csv
+from _csv import Reader
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -15,9 +13,6 @@ from workloads.limits import MAX_COLUMNS
 from workloads.traces.formats import fold
 from workloads.traces.problems import TraceError, excerpt
 from workloads.traces.tables import POSITION, File, NumberedRows, Schema, Table, collect, gather, has_content, locate
-
-if TYPE_CHECKING:
-    from _csv import Reader
 
 _SEPARATORS = ",\t;| "
 _MAX_CELL_CHARS = 2**31 - 1

@@ -1,7 +1,5 @@
 """The known trace formats, and how a file's columns select one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """JSON Lines, a JSON array of requests, and the results of vLLM's and SGLang's benchmarks."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -71,7 +69,7 @@ def _lists_objects(value: object) -> bool:
 def _parsed(text: str) -> object:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -1,7 +1,5 @@
 """What can be wrong with a trace, said so that the reader can add the file and the line."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Opens a trace file, and reads it in the quickest way that works."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path

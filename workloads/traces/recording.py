@@ -1,7 +1,5 @@
 """From a trace's cells to its requests."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -177,7 +175,7 @@ class Reading:
         for name in self._unread[:MAX_COLUMNS]:
             try:
                 parse_dates(pl.Series([str(self._table.first_cell(name))]), None, None)
-            except (CellError, TraceError):
+            except CellError, TraceError:
                 continue
             raise TraceError(
                 f"{excerpt(name)} holds dates; name it in workload.columns.arrival, "

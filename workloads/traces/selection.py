@@ -1,7 +1,5 @@
 """Which rows of a trace become requests."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -4,8 +4,6 @@ Each is read in up to three ways. `read_typed` lets polars parse a clean file, a
 has polars split the cells but not parse them or, if it cannot, goes row by row.
 """
 
-from __future__ import annotations
-
 import gzip
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Requests as a native trace."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

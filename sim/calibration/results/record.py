@@ -43,13 +43,13 @@ class Record:
         value = self.get(*keys)
         return None if value is None else f"{value:g}" if isinstance(value, float) else str(value).strip()
 
-    def part(self, *keys: str) -> "Record":
+    def part(self, *keys: str) -> Record:
         key, value = self._find(keys)
         if not isinstance(value, Mapping | None):
             raise self.fault(key, "an object")
         return Record(value or {}, self.place, f"{self._path}{key}.")
 
-    def parts(self, key: str) -> list["Record"]:
+    def parts(self, key: str) -> list[Record]:
         items = self.get(key) or []
         if not isinstance(items, list) or not all(isinstance(item, Mapping) for item in items):
             raise self.fault(key, "a list of objects")
@@ -61,7 +61,7 @@ class Record:
             return None
         try:
             number = nan if isinstance(value, bool) else float(value)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             number = nan
         if not (0 <= number <= LARGEST or (endless and number == inf)):
             raise self.fault(key, "a number, 0 or more, with no unit")
@@ -82,7 +82,7 @@ class Record:
         """A list with a number for each request. An inner list counts as its sum."""
         try:
             numbers = np.array([sum(map(float, x)) if isinstance(x, list) else float(x) for x in self.get(key)])
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             numbers = np.array([nan])
         if not (np.abs(numbers) <= LARGEST).all() or size not in (None, len(numbers)):
             raise self.fault(key, "a list with a number for each request")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import inf
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sim.calibration.results.point import Lengths, Load
 from sim.calibration.results.record import Record
@@ -32,7 +33,7 @@ def spread_lengths(record: Record, count: int, *sides: tuple[float, Quantiles]) 
 
     def lengths(mean: float, quantiles: Quantiles) -> Ints:
         shares, values = zip(*sorted(quantiles.items()) or [(0, 1)], strict=True)
-        shape = np.maximum(np.interp((np.arange(count) + 0.5) / count, shares, values), 1e-9)
+        shape: NDArray[np.float64] = np.maximum(np.interp((np.arange(count) + 0.5) / count, shares, values), 1e-9)
         return rng.permutation(np.maximum(np.rint(shape * mean / shape.mean()), 1).astype(np.int64))
 
     return Lengths(*(lengths(*side) for side in sides))

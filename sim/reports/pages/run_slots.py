@@ -35,7 +35,7 @@ class Slots:
     estimated: bool
 
     @classmethod
-    def of(cls, result: Result) -> "Slots":
+    def of(cls, result: Result) -> Slots:
         """The replica that decoded for the longest."""
         outcomes, done = result.outcomes, result.outcomes.completed
         index = np.bincount(outcomes.replica[done], (outcomes.e2el_ps - outcomes.ttft_ps + 1)[done]).argmax()
@@ -133,7 +133,7 @@ def _draw_waiting(axes: Axes, slots: Slots, stretch: tuple[int, int]) -> None:
         np.sort(slots.stays[name].to_numpy()).searchsorted(at_us, "right") for name in ("arrival", "start")
     )
     axes.fill_between(at_us / _US_PER_S, arrived - started, step="post", facecolor=QUEUED, edgecolor=GREY, lw=0.5)
-    axes.set_ylim(0, 1.1 * max(2, (arrived - started).max()))
+    axes.set_ylim(0, 1.1 * max(2, int((arrived - started).max())))
     count_axis(axes, 3)
     finish(axes, "Waiting to be admitted", y_label="requests")
 

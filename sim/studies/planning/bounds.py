@@ -24,7 +24,7 @@ class Demand:
     output_tokens: float = 0
 
     @classmethod
-    def of(cls, scenario: Scenario, requests: Requests, max_model_len: int) -> "Demand":
+    def of(cls, scenario: Scenario, requests: Requests, max_model_len: int) -> Demand:
         """Every prefix that could be cached is, and the largest requests are the ones that may be shed."""
         span_s = scenario.slo.limits.get("duration")
         if span_s is None and not requests.users and requests.arrival_s is not None:

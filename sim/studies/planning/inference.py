@@ -39,4 +39,8 @@ def _runs_the_same(design: Design, failed: Design, run: Verdict) -> bool:
         )
 
     is_plain = not (summary.failed or summary.prefix_hit_rate or design.shapes[0].scenario.has_operations)
-    return is_plain and design.counts == failed.counts and all(map(is_unaffected, design.shapes, failed.shapes))
+    return (
+        is_plain
+        and design.counts == failed.counts
+        and all(map(is_unaffected, design.shapes, failed.shapes, strict=False))
+    )

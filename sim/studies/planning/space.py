@@ -134,7 +134,7 @@ class Design:
         name = " + ".join(roles[shape.pool.config.role] + shape.describe(count) for shape, count in self.parts)
         return ", ".join(filter(None, [name, self.shapes[0].setting]))
 
-    def plus(self, replicas: int) -> "Design":
+    def plus(self, replicas: int) -> Design:
         return Design(self.shapes, tuple(count + replicas for count in self.counts))
 
     def pools(self, partner_step_ms: float = 0) -> dict[str, Any]:

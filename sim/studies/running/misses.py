@@ -73,7 +73,7 @@ def worst_window(result: Result, window_s: float | None, fewest_requests: int) -
     if not (window_s and judged.any()):
         return None
     opens_ps, counts, shares = window_means(outcomes.arrival_ps[judged], outcomes.met(slo)[judged], window_s)
-    too_quiet = counts < min(fewest_requests, counts.max())
+    too_quiet = counts < min(fewest_requests, int(counts.max()))
     worst = np.lexsort((-counts, shares, too_quiet))[0]
     from_s = float(opens_ps[worst]) / PS_PER_S
     return Window(from_s, from_s + window_s, int(counts[worst]), float(shares[worst]))

@@ -13,7 +13,10 @@ import cloudpickle
 
 PACKAGES = ("hardware", "workloads", "schedulers", "sim", "servesim")
 # What Python and pydantic derive from a class's body. It differs from process to process.
-_DERIVED = ("__pydantic", "_abc_", "__dict__", "__weakref__", "__signature__", "__slotnames__", "__abstractmethods__")
+_DERIVED = (
+    "__annotat", "__pydantic", "_abc_", "__dict__", "__weakref__", "__signature__", "__slotnames__",
+    "__abstractmethods__",
+)  # fmt: skip
 
 
 def pickled(value: object) -> bytes:

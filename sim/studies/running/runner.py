@@ -13,7 +13,7 @@ from pickle import dumps
 from queue import Empty, SimpleQueue
 from time import process_time
 from types import TracebackType
-from typing import Any, Self, TypedDict, TypeVar
+from typing import Any, Self, TypedDict
 
 from sim.metrics.records import Progress
 from sim.scenario.errors import ScenarioError
@@ -25,8 +25,7 @@ from sim.studies.running.saved import SavedRuns
 from sim.studies.running.trial import Trial, Verdict
 from sim.studies.running.workers import LocalWorkers, Workers, local_cores
 
-T = TypeVar("T")
-Search = Generator[list[Trial], list[Verdict], T]
+type Search[T] = Generator[list[Trial], list[Verdict], T]
 """Yields the trials that it wants next, and is sent their verdicts."""
 
 # Worker processes take about half a second to start.
@@ -94,10 +93,10 @@ class Runner:
 
         return self.search(ask())
 
-    def search(self, search: Search[T]) -> T:
+    def search[T](self, search: Search[T]) -> T:
         return self.gather([search])[0]
 
-    def gather(self, searches: Iterable[Search[T]]) -> list[T]:
+    def gather[T](self, searches: Iterable[Search[T]]) -> list[T]:
         running = list(searches)
         answers: dict[int, T] = {}
         asked: dict[int, list[str]] = {}

@@ -39,7 +39,7 @@ class SavedRuns:
             raise ScenarioError(f"cannot save runs in {path}: {error.strerror}") from None
 
     @classmethod
-    def temporary(cls, name: str) -> "SavedRuns | None":
+    def temporary(cls, name: str) -> SavedRuns | None:
         """In the user's cache, to be discarded when the study ends. None where that cannot be written to."""
         folder = cache_folder() / "interrupted"
         with suppress(OSError, ScenarioError):

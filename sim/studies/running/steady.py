@@ -110,7 +110,7 @@ def shortfall(scenario: Scenario, outcomes: Outcomes) -> float:
     if not (done.any() and span_s):
         return 0
     served_s = (outcomes.e2el_ps - outcomes.queue_ps)[done] / PS_PER_S
-    needs_s = [LIFETIMES * served_s.mean(), np.percentile(served_s, 99) / OPENS]
+    needs_s: list[float] = [LIFETIMES * served_s.mean(), np.percentile(served_s, 99) / OPENS]
     rules = filter(None, (pool.autoscale for pool in scenario.pools.values()))
     # The replicas that a pool starts with stay for a cool-down, whether or not its rule would have added them.
     needs_s += [max(SCALINGS * rule.startup_s, rule.cooldown_s + rule.startup_s) / OPENS for rule in rules]

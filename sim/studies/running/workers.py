@@ -7,6 +7,8 @@ from threading import Thread
 from time import sleep
 from typing import Protocol
 
+lazy from loky import ProcessPoolExecutor, cpu_count
+
 from sim.studies.running.job import Job, run_pickled
 from sim.studies.running.trial import Verdict
 
@@ -21,8 +23,6 @@ class Workers(Protocol):
 
 def local_cores() -> int:
     """Those that this process may use, within its container's quota."""
-    from loky import cpu_count
-
     return int(cpu_count())
 
 
@@ -30,8 +30,6 @@ class LocalWorkers:
     """Loky's processes do not import the user's script, which therefore needs no `__main__` guard."""
 
     def __init__(self, count: int) -> None:
-        from loky import ProcessPoolExecutor
-
         one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
         self._executor = ProcessPoolExecutor(count, initializer=_end_with, initargs=(os.getpid(),), env=one_thread)
         self._executor.submit(int)  # They start with the first task, and can do so while jobs are prepared.

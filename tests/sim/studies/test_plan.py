@@ -32,7 +32,10 @@ def is_sound(deployment):
 
 @pytest.mark.parametrize(
     ("slo", "layout"),
-    [({"ttft_ms": 900, "tpot_ms": 60}, "colocated"), ({"ttft_ms": 400, "limits": {"p99_itl_ms": 16}}, "disaggregated")],
+    [
+        ({"ttft_ms": 900, "tpot_ms": 120}, "colocated"),
+        ({"ttft_ms": 400, "limits": {"p99_itl_ms": 16}}, "disaggregated"),
+    ],
 )
 def test_the_winner_is_that_of_brute_force(tmp_path, slo, layout):
     rng = np.random.default_rng(1)

@@ -112,7 +112,8 @@ def test_a_cell_is_known_by_its_code_and_the_simulator_by_its_source(own, tmp_pa
         return len(runs)
 
     edits = CELL.replace("= -1", "= 1"), CELL.replace("float = 1", "float = -1"), CELL.replace("SIGN *", "SIGN +")
-    assert [made(source) for source in (CELL, CELL, *edits)] == [4, 0, 4, 4, 4]
+    edits += (CELL.replace("float", "int"),)
+    assert [made(source) for source in (CELL, CELL, *edits)] == [4, 0, 4, 4, 4, 4]
     monkeypatch.setattr("sim.studies.running.inputs.simulator_digest", lambda: "another release")
     assert made(CELL) == 4
 
