@@ -1,6 +1,8 @@
+from statistics import median
+
 import pytest
 
-from experiments.published_kernels import System, decoding, matrices, prefill
+from experiments.kernels.compare import OUR_TIMINGS, System, decoding, matrices, prefill
 
 HEADS = "batch_size,isl,step,num_heads,num_key_value_heads,head_dim,attn_dtype,kv_cache_dtype,latency\n"
 
@@ -27,3 +29,15 @@ def test_only_long_work_on_the_models_own_heads_is_compared(system):
     cost = system.pool("llama-3.1-8b").cost
     assert list(decoding("llama-3.1-8b", "bf16", system)) == pytest.approx([2**17 * cost.kv_token_s / 16e-3])
     assert list(prefill("llama-3.1-8b", "bf16", 4096, system)) == pytest.approx([4096 * 4097 * cost.pair_s / 16e-3])
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp8"])
+@pytest.mark.parametrize("tokens", [16, 128, 256, 512, 8192])
+def test_matrices_take_as_long_as_on_a_real_h200(dtype, tokens):
+    assert list(matrices(dtype, tokens, System("h200", "vllm", OUR_TIMINGS))) == pytest.approx([1], rel=0.12)
+
+
+def test_long_attention_takes_as_long_as_on_a_real_h200():
+    h200, model = System("h200", "vllm", OUR_TIMINGS), "llama-3.1-8b"
+    cases = decoding(model, "bf16", h200), prefill(model, "bf16", 4096, h200), prefill(model, "bf16", 16384, h200)
+    assert [median(ratios) for ratios in cases] == pytest.approx([1, 1, 1], rel=0.12)

@@ -1,6 +1,6 @@
-"""Sets the cost model's matrix and attention terms beside NVIDIA's kernel timings. docs/kernels.md gives the method.
+"""Sets the cost model's matrix and attention terms beside timings of real kernels.
 
-Usage: python -m experiments.published_kernels DATA_FOLDER
+Usage: python -m experiments.kernels.compare [--timings FOLDER --gpu NAME] [--nvidia FOLDER]
 """
 
 import argparse
@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 from servesim import Scenario, simulate
 
-# Each of our GPUs and engines, with its folder of timings.
-SYSTEMS = {
+OUR_TIMINGS = Path(__file__).parent / "h200"
+# Each GPU and engine, with its folder of timings.
+NVIDIA_SYSTEMS = {
     ("h100-sxm", "vllm"): "h100_sxm/vllm/0.12.0",
     ("h200", "vllm"): "h200_sxm/vllm/0.12.0",
     ("h200", "sglang"): "h200_sxm/sglang/0.5.6.post2",
@@ -110,16 +111,21 @@ CASES: dict[str, Callable[[System], Iterator[float]]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="systems/data in the package aiconfigurator 0.5.0")
-    data = parser.parse_args().data
-    systems = [System(*key, data / folder) for key, folder in SYSTEMS.items()]
-    if missing := [system.folder for system in systems if not system.folder.is_dir()]:
+    parser.add_argument("--timings", type=Path, default=OUR_TIMINGS, help="a folder that measure.py wrote")
+    parser.add_argument("--gpu", default="h200", help="the GPU that those were timed on")
+    parser.add_argument("--nvidia", type=Path, help="adds systems/data of the package aiconfigurator 0.5.0")
+    arguments = parser.parse_args()
+    systems = {f"{arguments.gpu}, PyTorch": System(arguments.gpu, "vllm", arguments.timings)}
+    if arguments.nvidia:
+        systems |= {", ".join(key): System(*key, arguments.nvidia / folder) for key, folder in NVIDIA_SYSTEMS.items()}
+    if missing := [system.folder for system in systems.values() if not system.folder.is_dir()]:
         parser.error(f"there is no folder {missing[0]}")
-    print(f"| Our time / measured | {' | '.join(f'{system.gpu}, {system.engine}' for system in systems)} |")
+    print(f"| Our time / measured | {' | '.join(systems)} |")
     print("|---|" + "--:|" * len(systems))
     for name, case in CASES.items():
-        cells = (f"{median(ratios):.2f}" if (ratios := list(case(system))) else "" for system in systems)
-        print(f"| {name} | {' | '.join(cells)} |")
+        cells = [f"{median(ratios):.2f}" if (ratios := list(case(system))) else "" for system in systems.values()]
+        if any(cells):
+            print(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The cost model against single kernels. docs/kernels.md gives the method."""
