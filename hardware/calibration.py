@@ -13,7 +13,7 @@ from hardware.constants import CONSTANTS, ENGINES, Constant, Engine
 # These can also be set for one engine, as ENGINE_NAME, and so can `kernel_latency`.
 _OF_ANY_ENGINE = ("sequence_us", "request_ms", "lag_steps")
 _ONE_ENGINES = {f"{engine}_{name}": (engine, name) for engine in ENGINES for name in _OF_ANY_ENGINE}
-_SETTABLE = {
+SETTABLE = {
     **{f"{engine}_kernel_latency": CONSTANTS["trtllm_kernel_latency"] for engine in ENGINES},
     **{own: CONSTANTS[name] for own, (_, name) in _ONE_ENGINES.items()},
     "flops_falloff": Constant(0, 0, 0, 0.4, "The shares of FLOP/s fall as (FLOP/s / the H100's) to this power"),
@@ -23,7 +23,10 @@ _SETTABLE = {
 }
 
 # What earlier formats lack, with the values under which their constants were fitted.
-_NOT_IN_FORMAT_3 = {"kv_unpack_flops": 0.0, "inner_passes": 0.0, "head_norm_us": 0.0, "trtllm_expert_flops": 1.0}
+_NOT_IN_FORMAT_3 = {
+    **dict.fromkeys(("kv_unpack_flops", "inner_passes", "head_norm_us", "pooled_routing"), 0.0),
+    "trtllm_expert_flops": 1.0,
+}
 _NOT_IN_FORMAT_2 = {
     **_NOT_IN_FORMAT_3,
     **dict.fromkeys(("trtllm_fusion", "amd_latent_latency", "ecc_bandwidth", "prefill_graphs", "expert_chance"), 1.0),
@@ -48,12 +51,12 @@ _IN_EVERY_FORMAT = CONSTANTS.keys() - _NOT_IN_FORMAT_1.keys() - set(_OF_ANY_ENGI
 
 def _check_constants(values: dict[str, float]) -> dict[str, float]:
     for name, value in values.items():
-        if name not in _SETTABLE:
-            near = get_close_matches(name, _SETTABLE, n=1)
+        if name not in SETTABLE:
+            near = get_close_matches(name, SETTABLE, n=1)
             raise ValueError(f"unknown constant '{name}'" + (f"; did you mean {near[0]}?" if near else ""))
-        may_be_off = 0 in (_SETTABLE[name].low, _NOT_IN_FORMAT_1.get(name))
+        may_be_off = 0 in (SETTABLE[name].low, _NOT_IN_FORMAT_1.get(name))
         lowest = 1 if name == "smoothness" else 0 if may_be_off else 1e-9
-        highest = 2 * _SETTABLE[name].high
+        highest = 2 * SETTABLE[name].high
         if not lowest <= value <= highest:
             raise ValueError(f"{name} must be from {lowest:g} to {highest:g}, not {value:g}")
     return {new: _NOT_IN_FORMAT_2[new] for old, new in _SUCCESSORS.items() if old in values} | values

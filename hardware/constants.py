@@ -93,6 +93,7 @@ _GIVEN = {
     "state_latency": Constant(1, 0, 0, 2, "A recurrent layer's extra latency, as a share of latent attention's"),
     "prefill_graphs": Constant(0, 0, 0, 1, "Multiplies graph_tokens on SGLang and TensorRT-LLM"),
     "expert_chance": Constant(1, 0, 0, 1, "Multiplies the extra experts that the busiest GPU draws by chance"),
+    "pooled_routing": Constant(1, 0, 0, 1, "Multiplies the activations that a GPU's experts take from other ranks"),
 }
 CONSTANTS = _MEMORY | _ARITHMETIC | _LATENCY | _EXPERTS | _LINKS | _AMD | _HOST | _GIVEN
 

@@ -50,12 +50,19 @@ class Rates:
         attends_in_8_bits = self._gpu.fp4_dense_tflops or (engine == "trtllm" and self._gpu.fp8_dense_tflops)
         if attends_in_8_bits or BYTES_PER_VALUE[self._shard.kv_dtype] == 2:
             return 0
-        return self._constants["kv_unpack_flops"] / self.flops("bf16", "attention_flops")
+        unpack_s = self._constants["kv_unpack_flops"] / self.flops("bf16", "attention_flops")
+        # A GPU with few matrix cores, such as the H20, is not as short of the ordinary ones that unpack.
+        return min(unpack_s, 1 / self.kv_bandwidth())
 
     def flops(self, dtype: WeightDtype, share: str | None = None) -> float:
         (bits, peak), constants = self._shard.arithmetic(dtype), self._constants
         share = share or ("flops_unpacked" if self.is_unpacked(dtype) else f"flops_{bits}")
         return peak * min(constants[share] * self._clock, HIGHEST_SHARE) * (constants["amd_flops"] if self._amd else 1)
+
+    def expert_flops(self, engine: Engine) -> float:
+        dtype, constants = self._shard.expert_dtype, self._constants
+        share = constants["expert_flops"] * (constants["trtllm_expert_flops"] if engine == "trtllm" else 1)
+        return min(self.flops(dtype) * share, HIGHEST_SHARE * self._shard.arithmetic(dtype)[1])
 
     def kernel_latency_s(self, engine: Engine) -> tuple[float, float]:
         """The fixed latency of a step's kernels, and how many plain sublayers would have as many kernels."""

@@ -30,8 +30,7 @@ class RooflineCost(StepCost):
         imbalance = 1 + constants["expert_imbalance"] * log2(shard.ep)
         self.expert_spread = constants["expert_spread"]
         self.expert_s = imbalance * shard.expert_bytes / rates.bandwidth("expert_bandwidth", shard.expert_dtype)
-        expert_share = constants["expert_flops"] * (constants["trtllm_expert_flops"] if engine == "trtllm" else 1)
-        row_s = imbalance * 2 * shard.expert_params / (rates.flops(shard.expert_dtype) * expert_share)
+        row_s = imbalance * 2 * shard.expert_params / rates.expert_flops(engine)
         self.routed_token_s, self.padding_s = row_s * experts.per_token, row_s * constants["expert_padding_tokens"]
         self.expert_count = float(experts.count)
         self.passed_over = 1 - experts.per_token / max(1, experts.count)
@@ -47,10 +46,14 @@ class RooflineCost(StepCost):
 
         self.kernels_s, launched_sublayers = rates.kernel_latency_s(engine)
         fusion = constants["trtllm_fusion"] if engine == "trtllm" else 1
-        # Routing copies a token to each of its experts and back.
-        passes = (model.sublayers + experts.layers * experts.per_token / shard.ep) * constants["activation_passes"]
-        moved_bytes = passes * vector_bytes + constants["inner_passes"] * shard.inner_values * ACTIVATION_BYTES
-        self.activation_token_s = fusion * moved_bytes / rates.bandwidth("weight_bandwidth")
+        value_s = fusion * ACTIVATION_BYTES / rates.bandwidth("weight_bandwidth")
+        vector_s = constants["activation_passes"] * model.hidden_size * value_s
+        inner_s = constants["inner_passes"] * value_s
+        # Routing copies a token to each of its experts and back, whichever rank it comes from.
+        routed_s = experts.layers * experts.per_token / shard.ep * vector_s + shard.routed_inner_values * inner_s
+        self.pooled_activation_s = routed_s * constants["pooled_routing"]
+        own_s = model.sublayers * vector_s + shard.inner_values * inner_s
+        self.activation_token_s = own_s + routed_s - self.pooled_activation_s
 
         # Expert layers sum over every rank's GPUs, and the others over their own rank's.
         own, pooled = rates.all_reduce_s(shard.tp, vector_bytes), rates.all_reduce_s(shard.stage_gpus, vector_bytes)
@@ -100,7 +103,7 @@ class RooflineCost(StepCost):
             if links_s:
                 links_s += self.pooled_link_token_s * sqrt(pooled_tokens * (pooled_tokens + self.ramp_tokens))
         attention_s = self.kv_token_s * (context + chunk_context) + self.pair_s * pairs + self.state_s * sequences
-        kernels_s = self.kernels_s + self.activation_token_s * tokens
+        kernels_s = self.kernels_s + self.activation_token_s * tokens + self.pooled_activation_s * pooled_tokens
         # The GPU waits wherever its work is shorter than the host's. Attention hides none, which keeps decoding affine.
         gpu_s = matrices_s + experts_s + kernels_s + links_s
         step_s = hypot(gpu_s, self.overlapped_sequence_s * sequences) + attention_s

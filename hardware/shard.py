@@ -141,18 +141,24 @@ class Shard:
 
     @cached_property
     def inner_values(self) -> float:
-        """How many of a token's values go through the small kernels inside its sublayers, once for each kernel."""
+        """How many of a token's values go through small kernels outside the routed experts, once for each kernel."""
         model, attention, experts = self.model, self.model.attention, self.model.experts
         dense = (model.mlp_layers * model.mlp_width + experts.layers * experts.shared_width) / self.tp
-        routed = experts.layers * experts.per_token * experts.width / self.stage_gpus
         queries = attention.layers * attention.out_width / self.tp
         # An activation moves one vector for each of the MLP's matrices, where the other kernels move two.
-        values = (dense + routed) * model.mlp_matrices / 2
+        values = dense * model.mlp_matrices / 2
         if attention.head_norms:
             values += queries + attention.layers * attention.kv_values(self.tp) / 2
         if self.arithmetic(self.dense_dtype)[0] < 16:  # Each matrix's input is quantised.
             values += model.sublayers * model.hidden_size + queries + dense
-        return values + routed * (self.arithmetic(self.expert_dtype)[0] < 16)
+        return values
+
+    @cached_property
+    def routed_inner_values(self) -> float:
+        """The same inside this GPU's share of the routed experts, for a token of any rank."""
+        experts, is_quantised = self.model.experts, self.arithmetic(self.expert_dtype)[0] < 16
+        values = experts.layers * experts.per_token * experts.width / self.stage_gpus
+        return values * (self.model.mlp_matrices / 2 + is_quantised)
 
     def experts_touched[N: (float, NDArray[np.float64])](self, tokens: N) -> N:
         """How many of a layer's experts some tokens are expected to use, if each picks at random."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from hardware import CONSTANTS, Calibration
+from hardware import SETTABLE, Calibration
 from sim.calibration import choice, doubts
 from sim.calibration.measurement import Measurement
 from sim.calibration.replay import KINDS, Bench, ScenarioSource, measure
@@ -230,7 +230,7 @@ def _median_errors(points: Sequence[CheckedPoint]) -> dict[str, MedianError]:
 
 def _is_at_bound(name: str, start: Mapping[str, float], constants: Mapping[str, float]) -> bool:
     """A constant that began there and stayed says nothing of the results."""
-    low, high = CONSTANTS[name].low * _NEAR_BOUND, CONSTANTS[name].high / _NEAR_BOUND
+    low, high = SETTABLE[name].low * _NEAR_BOUND, SETTABLE[name].high / _NEAR_BOUND
     return constants[name] < low <= start[name] or start[name] <= high < constants[name]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-from hardware import CONSTANTS, ENGINES
+from hardware import ENGINES, SETTABLE
 from sim.calibration.fit import Map, fit_constants
 from sim.calibration.measurement import Measurement
 from sim.calibration.sensitivity import Sensitivity
@@ -20,7 +20,7 @@ _SPREADS = {
     "weight_bandwidth": 0.12,
     "expert_spread": 0.15,
     "flops_16": 0.16,
-    **dict.fromkeys(("unpacked_bandwidth", "kv_bandwidth", "expert_bandwidth"), 0.2),
+    **dict.fromkeys(("unpacked_bandwidth", "kv_bandwidth", "kv_8bit_bandwidth", "expert_bandwidth"), 0.2),
     **dict.fromkeys(("flops_8", "flops_4", "flops_unpacked"), 0.25),
     **dict.fromkeys(("sublayer_us", "routing_us", "expert_flops"), 0.3),
     "activation_passes": 0.4,
@@ -53,12 +53,15 @@ def fit_few(
 
 def free_constants(runs: Sequence[Sensitivity], constants: Mapping[str, float]) -> list[str]:
     """Those that these runs feel, which leaves out other engines, other precisions and parts that are not there."""
-    return [name for name in _SPREADS if any(_effect(run, constants, name) > _LEAST_EFFECT for run in runs)]
+    # An earlier calibration prices 8-bit KV by a constant of its own.
+    unused = "kv_unpack_flops" if "kv_8bit_bandwidth" in constants else "kv_8bit_bandwidth"
+    names = (name for name in _SPREADS if name != unused)
+    return [name for name in names if any(_effect(run, constants, name) > _LEAST_EFFECT for run in runs)]
 
 
 def _effect(run: Sensitivity, constants: Mapping[str, float], name: str) -> float:
     """The largest change in a figure as the constant crosses the middle half of its range."""
-    low, high = CONSTANTS[name].low, CONSTANTS[name].high
+    low, high = SETTABLE[name].low, SETTABLE[name].high
 
     def figures(share: float) -> dict[str, float]:
         trial = {**constants, name: low * (high / low) ** share}

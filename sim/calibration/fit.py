@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 lazy from scipy.optimize import least_squares
 
-from hardware import CONSTANTS, FOLLOWS
+from hardware import CONSTANTS, FOLLOWS, SETTABLE
 from sim.calibration.measurement import TOLERANCES, Measurement
 from sim.calibration.sensitivity import Sensitivity, sensitivity
 from sim.metrics.arrays import Floats
@@ -41,8 +41,8 @@ def fit_constants(
     """
     anchor = dict(start or {name: constant.prior for name, constant in CONSTANTS.items()})
     constants, spreads = anchor, spreads or {}
-    widths = {name: spreads.get(name, CONSTANTS[name].spread) for name in free}
-    if given := [name for name in free if not (widths[name] and CONSTANTS[name].low)]:
+    widths = {name: spreads.get(name, SETTABLE[name].spread) for name in free}
+    if given := [name for name in free if not (widths[name] and SETTABLE[name].low)]:
         raise ValueError(f"{given[0]} is set, not fitted; give its value in `start`")
     for _ in range(rounds):
         runs = list(map_runs(partial(sensitivity, constants=constants), measurements))
@@ -61,8 +61,8 @@ def adjust(
     side_reach: float,
 ) -> dict[str, float]:
     """`free` gives the spread of each constant that may move."""
-    low, high = np.log([[CONSTANTS[name].low, CONSTANTS[name].high] for name in free]).T
-    centre = np.log([min(max(anchor[name], CONSTANTS[name].low), CONSTANTS[name].high) for name in free])
+    low, high = np.log([[SETTABLE[name].low, SETTABLE[name].high] for name in free]).T
+    centre = np.log([min(max(anchor[name], SETTABLE[name].low), SETTABLE[name].high) for name in free])
     # Each row gives how far a constant has moved, less how far the one that it follows has, in its own spreads.
     strain = np.array(
         [[((other == name) - (other == FOLLOWS.get(name))) / free[name] for other in free] for name in free]
@@ -97,7 +97,7 @@ def adjust(
         robust = reaches * np.sign(errors) * np.sqrt(weights * np.log1p((errors / reaches) ** 2))
         return np.concatenate([robust, np.sqrt(pull) * strain @ (logs - centre)])
 
-    first = np.clip(np.log([max(constants[name], CONSTANTS[name].low) for name in free]), low + 1e-9, high - 1e-9)
+    first = np.clip(np.log([max(constants[name], SETTABLE[name].low) for name in free]), low + 1e-9, high - 1e-9)
     solution = least_squares(residuals, first, bounds=(low, high), x_scale=high - low, ftol=1e-3, max_nfev=15)
     return values(solution.x)
 

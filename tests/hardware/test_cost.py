@@ -110,15 +110,15 @@ def test_check_bits_take_a_sixteenth_of_the_bus_but_not_of_the_ceiling():
     ("gpu", "engine", "kv_dtype", "byte_s"),
     [
         ("h100-sxm", "vllm", "bf16", 1 / 2680e9),
-        ("h100-sxm", "vllm", "fp8", 1 / 2680e9 + 200 / 989.5e12),
-        ("h200", "sglang", "fp8", 1 / 3840e9 + 200 / 989.5e12),
+        ("h100-sxm", "vllm", "fp8", 1 / 2680e9 + 160 / 989.5e12),
+        ("h200", "sglang", "fp8", 1 / 3840e9 + 160 / 989.5e12),
         ("h200", "trtllm", "fp8", 1 / 3840e9),
-        ("a100-sxm-80gb", "trtllm", "fp8", 1 / (0.8 * 2039e9) + 200 / 312e12),
+        ("a100-sxm-80gb", "trtllm", "fp8", 1 / (0.8 * 2039e9) + 160 / 312e12),
         ("b200", "vllm", "fp8", 1 / (0.8 * find_gpu("b200").memory_bandwidth_gb_s * 1e9)),
     ],
 )
 def test_8_bit_kv_is_unpacked_unless_the_kernel_attends_in_8_bits(gpu, engine, kv_dtype, byte_s):
-    given = {"kv_bandwidth": 0.8, "kv_unpack_flops": 100, "attention_flops": 0.5, "power_falloff": 0}
+    given = {"kv_bandwidth": 0.8, "kv_unpack_flops": 80, "attention_flops": 0.5, "power_falloff": 0}
     deployed = replace(shard("llama-3.1-8b", gpu), kv_dtype=kv_dtype)
     slope_s = CostConfig(constants=given).build(deployed, engine).decode_line_s(1)[1]
     assert slope_s == pytest.approx(32 * 2048 * (1 if kv_dtype == "fp8" else 2) * byte_s, rel=1e-3)
@@ -143,9 +143,27 @@ def test_a_token_pays_for_what_is_activated_quantised_and_normalised(deployed, v
 
 
 def test_tensorrt_llm_has_its_own_rate_for_experts():
-    cost = CostConfig(constants={"trtllm_expert_flops": 2, "smoothness": 8})
+    cost = CostConfig(constants={"trtllm_expert_flops": 2, "expert_flops": 0.5, "smoothness": 8})
     vllm, trtllm = (terms(cost.build(shard("mixtral-8x7b"), e), 0, 0, 8000, 1, 0, 0) for e in ("vllm", "trtllm"))
     assert (trtllm["experts"], trtllm["matrices"]) == pytest.approx((vllm["experts"] / 2, vllm["matrices"]))
+
+
+def test_experts_stay_below_the_datasheets_peak():
+    deployed = shard("mixtral-8x7b", "a100-sxm-80gb", "bf16")
+    cost = CostConfig(constants={"expert_flops": 1, "trtllm_expert_flops": 3}).build(deployed, "trtllm")
+    assert cost.routed_token_s == pytest.approx(2 * 2 * 32 * 3 * 4096 * 14336 / (0.98 * 312e12))
+
+
+def test_8_bit_kv_is_never_slower_than_16_bit():
+    narrow = shard("llama-3.1-8b", find_gpu("h200").model_copy(update={"bf16_dense_tflops": 148}))
+    slopes = [CostConfig().build(replace(narrow, kv_dtype=dtype)).decode_line_s(1)[1] for dtype in ("fp8", "bf16")]
+    assert slopes[0] == pytest.approx(slopes[1])
+
+
+def test_a_gpus_experts_take_the_activations_of_every_rank():
+    """Eight ranks send each GPU an eighth of their rows, which is as many as one GPU has alone."""
+    alone, spread = (CostConfig().build(shard("qwen3-30b-a3b", dp=ranks, ep=ranks)) for ranks in (1, 8))
+    assert terms(spread, 0, 0, 8000, 8, 0, 0)["kernels"] == pytest.approx(terms(alone, 0, 0, 1000, 1, 0, 0)["kernels"])
 
 
 def test_which_layers_have_more_kernels():

@@ -49,6 +49,16 @@ def test_three_points_predict_another_load(points):
     assert [done for done, _ in ticks] == list(range(1, ticks[-1][1] + 1))
 
 
+def test_an_earlier_calibration_is_refitted_in_its_own_constant_for_8_bit_kv(tmp_path):
+    server, load = SERVER | {"kv_dtype": "fp8"}, {"concurrency": 48, "num_requests": 48}
+    load |= {"input_tokens": 8000, "output_tokens": 2000}
+    tpot_ms = truth({"kv_8bit_bandwidth": 0.9}, server, **load).summary.mean_tpot_ms
+    old = server | {"pools.*.cost.constants": {"kv_8bit_bandwidth": 0.7}}
+    (tmp_path / "points.csv").write_text(f"{HEADER}\n48,48,8000,2000,{tpot_ms},")
+    constants = calibrate(None, read_benchmark(tmp_path / "points.csv"), overrides=old).calibration.constants
+    assert (constants["kv_8bit_bandwidth"], constants["kv_unpack_flops"]) == (pytest.approx(0.9, abs=0.08), 0)
+
+
 @pytest.mark.parametrize(
     "feature",
     [
