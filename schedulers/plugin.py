@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import sys
+from annotationlib import Format
 from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -95,7 +96,7 @@ def _check_class[P: Plugin](cls: type[P], kind: type[P]) -> None:
 
 def _takes(function: Callable[..., object], arguments: int) -> bool:
     try:
-        inspect.signature(function).bind(*range(arguments))
+        inspect.signature(function, annotation_format=Format.FORWARDREF).bind(*range(arguments))
     except TypeError:
         return False
     return True

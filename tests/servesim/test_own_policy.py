@@ -174,3 +174,10 @@ def test_prints_stay_out_of_the_json_and_counters_reach_it(cli):
     )
     assert json.loads(cli(RUN, "--router=mine.py:Last", "--json", "--out=a").out)["counter_routed"] == 20
     assert json.loads(cli("run a/scenario.yaml --json").out)["counter_routed"] == 20
+
+
+def test_a_hook_may_name_a_type_that_is_not_imported(cli):
+    Path("mine.py").write_text(
+        "from servesim import Policy\nclass Mine(Policy):\n    def order(self, seq: Sequence):\n        return 0\n"
+    )
+    assert json.loads(cli(RUN, "--policy=mine.py:Mine", "--json").out)["completed"] == 20

@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 from time import process_time
 from types import TracebackType
 from typing import Any, Self, TypedDict
+from warnings import warn
 
 from sim.metrics.records import Progress
 from sim.scenario.errors import ScenarioError
@@ -24,6 +25,8 @@ from sim.studies.running.objects import pickled
 from sim.studies.running.saved import SavedRuns
 from sim.studies.running.trial import Trial, Verdict
 from sim.studies.running.workers import LocalWorkers, Workers, local_cores
+
+_NOT_PORTABLE = "a policy or one of its options cannot be pickled"
 
 type Search[T] = Generator[list[Trial], list[Verdict], T]
 """Yields the trials that it wants next, and is sent their verdicts."""
@@ -126,7 +129,10 @@ class Runner:
 
     def _ask(self, trial: Trial) -> str:
         trial = replace(trial, scenario=self._inputs.resolve(trial.scenario))
+        was_portable = self._inputs.is_portable
         description, files = self._inputs.describe(trial.scenario)
+        if was_portable and not (self._inputs.is_portable or self._dask):
+            warn(f"{_NOT_PORTABLE}, so this study runs on one core and saves no runs", stacklevel=1)
         key = sha256(ascii([description, vars(trial) | {"scenario": None, "size": None}]).encode()).hexdigest()
         if not (self._saved or self._verdicts or self._unfinished):
             self._saved = SavedRuns.temporary(key)
@@ -189,7 +195,7 @@ class Runner:
 
     def _send(self, job: Job, workers: Workers) -> None:
         if not self._inputs.is_portable:
-            raise ScenarioError("a policy or one of its options cannot be pickled, so it cannot be sent to a worker")
+            raise ScenarioError(f"{_NOT_PORTABLE}, so it cannot be sent to a worker")
         future = workers.submit(job, pickled if self._inputs.has_objects else dumps)
         future.add_done_callback(lambda done: self._finished.put((job, workers, done)))
 

@@ -146,7 +146,8 @@ def test_an_object_that_cannot_be_pickled_runs_here(own):
             return 0
 
     scenario = own.scenario.with_overrides({"pools.main.scheduler.policy": Streaming})
-    assert all(point.feasible for point in sweep(scenario, SEQS, workers=2).points)
+    with pytest.warns(UserWarning, match="cannot be pickled, so this study runs on one core and saves no runs"):
+        assert all(point.feasible for point in sweep(scenario, SEQS, workers=2).points)
 
 
 def test_a_hugging_face_id_is_fetched_once(own, monkeypatch):
