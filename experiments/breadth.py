@@ -173,12 +173,12 @@ def main() -> None:
         return any(word in name for word in arguments.only)
 
     with TemporaryDirectory() as folder:
+        if wanted("million"):  # First, since a child's peak is at least that of the process which starts it.
+            print(memory_row(Path(folder)), end="\n\n", flush=True)
         for rows in (engine_rows, command_rows):
             for row in rows(arguments.requests, wanted, Path(folder)):
                 print(row, flush=True)
             print()
-        if wanted("million"):
-            print(memory_row(Path(folder)))
 
 
 if __name__ == "__main__":
