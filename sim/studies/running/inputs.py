@@ -1,6 +1,5 @@
 """All that a scenario's result depends on besides its own values: files, a user's objects, and the simulator."""
 
-import ast
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -21,6 +20,7 @@ from sim.scenario.errors import ScenarioError
 from sim.scenario.model import Scenario
 from sim.studies.running.objects import PACKAGES, object_digest
 from sim.studies.running.saved import cache_folder
+from sim.studies.running.sources import with_imports
 
 Keys = tuple[str, ...]
 
@@ -133,31 +133,9 @@ def _with_companions(path: Path, keys: Keys) -> Iterator[Path]:
     if path.is_dir() or path.name == _MODEL_FILES[0]:
         yield from ((path if path.is_dir() else path.parent) / name for name in _MODEL_FILES)
     elif path.suffix == ".py" and "options" not in keys:
-        found = [path]
-        for file in found:
-            found += [other for other in dict.fromkeys(_used_by(file, path.parent)) if other not in found]
-        yield from found
+        yield from with_imports(path, path.parent)
     else:
         yield path
-
-
-def _used_by(file: Path, root: Path) -> Iterator[Path]:
-    """The modules that a policy's source imports from its own folder, and the files there that it names."""
-    names: list[str] = []
-    with suppress(OSError, SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(file.read_bytes() if file.suffix == ".py" else "")):
-            modules, base = [], root
-            if isinstance(node, ast.Import):
-                modules = [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                modules = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
-                base = file.parents[node.level - 1] if node.level else root
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                names.append(str(file.parent / node.value))
-            for parts in (module.split(".") for module in modules):
-                stems = [base.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
-                names += [f"{stem}{ending}" for stem in stems for ending in (".py", "/__init__.py")]
-    yield from (Path(name) for name in names if isfile(name) and ".." not in name and Path(name).is_relative_to(root))  # noqa: PTH113
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

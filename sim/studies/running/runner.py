@@ -9,7 +9,7 @@ from hashlib import sha256
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from pickle import dumps
+from pickle import dumps, loads
 from queue import Empty, SimpleQueue
 from time import process_time
 from types import TracebackType
@@ -152,7 +152,7 @@ class Runner:
                 job, verdict = self._from_workers()
             else:
                 job = self._unsent.popleft()
-                verdict = run_job(job, self._trace, self._report)
+                verdict = self._run_here(job)
         self._inputs.check_unchanged()
         if self._saved and self._inputs.is_portable:
             self._saved.add(job.key, verdict)
@@ -160,6 +160,13 @@ class Runner:
         del self._unfinished[job.key]
         self._report()
         return job.key
+
+    def _run_here(self, job: Job) -> Verdict:
+        """On a copy of the user's classes, as in a worker, so that their state does not pass from run to run."""
+        if self._inputs.has_objects and self._inputs.is_portable:
+            with suppress(Exception):  # The original says whether the fault is its own or the copy's.
+                return run_job(loads(pickled(job)), self._trace, self._report)
+        return run_job(job, self._trace, self._report)
 
     def _uses_workers(self) -> bool:
         if self._dask:
@@ -189,9 +196,11 @@ class Runner:
             return job, None
         if isinstance(error, ScenarioError):
             raise error
+        message = f"a worker could not finish a run: {type(error).__name__}: {error}"
         if type(error).__name__ != "KilledWorker":
             run_job(job, self._trace)  # A fault in the user's policy is raised here, with its own traceback.
-        raise ScenarioError(f"a worker could not finish a run: {type(error).__name__}: {error}") from None
+            message += ". It runs in this process, so use --workers 1, or name a policy as file.py:Class"
+        raise ScenarioError(message) from None
 
     def _send(self, job: Job, workers: Workers) -> None:
         if not self._inputs.is_portable:
