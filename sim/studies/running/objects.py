@@ -79,8 +79,10 @@ class _Sender(cloudpickle.Pickler):  # type: ignore[misc]
 class _Describer(_Sender):
     """Writes the same bytes for the same code in another process."""
 
-    def persistent_id(self, value: Any) -> list[str] | None:
-        """Each process keeps a set of strings in another order."""
+    def persistent_id(self, value: Any) -> object:
+        """Processes differ in which equal strings are one object, and in the order of a set of them."""
+        if type(value) is str:
+            return int.from_bytes(ascii(value).encode())
         is_unordered = type(value) in (set, frozenset) and all(type(item) is str for item in value)
         return [type(value).__name__, *sorted(value)] if is_unordered else None
 

@@ -86,7 +86,6 @@ def test_the_digest_follows_the_code_and_nothing_else(from_a_module, tmp_path):
     edits = ("return -size", "return size"), ("input_tokens:", "priority:"), ("import fmean", "import mean as fmean")
     edits += ("+beside", "-beside"), ('validator("low")', 'validator("high")')
     sources = [SOURCE, SOURCE, *(SOURCE.replace(*edit) for edit in edits)]
-    from_a_module(SOURCE)  # A first import shares strings that later ones copy, and a pickle shows that.
     first, again, *edited = (object_digest(from_a_module(source)) for source in sources)
     assert first == again
     (tmp_path / "beside.py").write_text("STEP = 2")
@@ -96,7 +95,8 @@ def test_the_digest_follows_the_code_and_nothing_else(from_a_module, tmp_path):
 def test_the_digest_is_the_same_in_another_process(from_a_module, tmp_path):
     from_a_module(SOURCE)
     code = "import deferring, sim.studies.running.objects as o; print(o.object_digest(deferring.Mine))"
-    environments = (os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": str(tmp_path)} for seed in "12")
+    shared = os.environ | {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": ""}  # The second reads bytecode.
+    environments = (shared | {"PYTHONHASHSEED": seed} for seed in "12")
     one, other = (subprocess.check_output([sys.executable, "-c", code], env=each) for each in environments)
     assert one == other != b"None\n"
 
