@@ -133,7 +133,7 @@ def _with_companions(path: Path, keys: Keys) -> Iterator[Path]:
     if path.is_dir() or path.name == _MODEL_FILES[0]:
         yield from ((path if path.is_dir() else path.parent) / name for name in _MODEL_FILES)
     elif path.suffix == ".py" and "options" not in keys:
-        yield from with_imports(path, path.parent)
+        yield from with_imports([path], path.parent)
     else:
         yield path
 

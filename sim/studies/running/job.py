@@ -55,7 +55,7 @@ def run_job(job: Job, trace: LastTrace, progress: Progress | None = None) -> Ver
 def run_in_worker(job: Job) -> Verdict:
     with redirect_stdout(sys.stderr):  # A policy's prints must not spoil the answer.
         verdict = run_job(job, _WORKERS_TRACE)
-    if verdict.result:  # Without the user's classes, which would replace the client's own on arrival.
+    if verdict.result:  # Without the copies of the user's classes, since the client has the originals.
         return replace(verdict, result=replace(verdict.result, scenario=None, pools=[]))  # type: ignore[arg-type]
     return verdict
 

@@ -89,9 +89,9 @@ class _Describer(_Sender):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, TypeVar):
             return list, ((value.__name__, value.__bound__, value.__constraints__),)
-        reduced = super().reducer_override(value)
         if isinstance(value, CodeType):
             return list, (self.dispatch_table[CodeType](value)[1],), _imported_sources(value)
+        reduced = super().reducer_override(value)
         if not isinstance(value, type | FunctionType) or value.__module__ == "builtins" or value is UnionType:
             return reduced
         if reduced is NotImplemented:  # Installed, and so known by its name; an upgrade changes its file.
@@ -125,8 +125,7 @@ def _imported_sources(code: CodeType) -> list[bytes]:
     for spec in specs:
         for place in map(Path, spec.submodule_search_locations or [str(spec.origin)]):
             if not _is_installed(str(place)):
-                own = sorted(place.rglob("*.py")) if place.is_dir() else [place]
-                files += [file for each in own for file in with_imports(each, place.parent)]
+                files += with_imports(sorted(place.rglob("*.py")) if place.is_dir() else [place], place.parent)
     return [file.read_bytes() for file in dict.fromkeys(files)]
 
 

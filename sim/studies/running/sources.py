@@ -1,14 +1,14 @@
 """The files that a user's source file leads to."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from os.path import isfile
 from pathlib import Path
 
 
-def with_imports(path: Path, root: Path) -> list[Path]:
-    found = [path]
+def with_imports(paths: Iterable[Path], root: Path) -> list[Path]:
+    found = list(paths)
     for file in found:
         found += [other for other in dict.fromkeys(_used_by(file, root)) if other not in found]
     return found
