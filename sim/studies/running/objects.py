@@ -119,13 +119,19 @@ def _declared(cls: type) -> list[object]:
 
 def _imported_sources(code: CodeType) -> list[bytes]:
     """The user's files that a function imports as it runs, which no pickle holds."""
-    names = [step.argval.partition(".")[0] for step in get_instructions(code) if step.opname == "IMPORT_NAME"]
-    specs = filter(None, (PathFinder.find_spec(name) for name in names if name and name not in PACKAGES))
+    steps = list(get_instructions(code))
+    places: list[Path] = []
+    for level, step in zip(steps, steps[2:], strict=False):  # An import's dots are counted two instructions before it.
+        if step.opname != "IMPORT_NAME":
+            continue
+        if level.argval:
+            places += Path(code.co_filename).parents[level.argval - 1 : level.argval]
+        elif (name := step.argval.partition(".")[0]) not in PACKAGES and (spec := PathFinder.find_spec(name)):
+            places += map(Path, spec.submodule_search_locations or [str(spec.origin)])
     files = []
-    for spec in specs:
-        for place in map(Path, spec.submodule_search_locations or [str(spec.origin)]):
-            if not _is_installed(str(place)):
-                files += with_imports(sorted(place.rglob("*.py")) if place.is_dir() else [place], place.parent)
+    for place in dict.fromkeys(places):
+        if not _is_installed(str(place)):
+            files += with_imports(sorted(place.rglob("*.py")) if place.is_dir() else [place], place.parent)
     return [file.read_bytes() for file in dict.fromkeys(files)]
 
 

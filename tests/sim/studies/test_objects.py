@@ -101,6 +101,18 @@ def test_the_digest_is_the_same_in_another_process(from_a_module, tmp_path):
     assert one == other != b"None\n"
 
 
+def test_the_digest_follows_a_relative_import_inside_a_function(tmp_path, monkeypatch):
+    (tmp_path / "rules").mkdir()
+    (tmp_path / "rules/keys.py").write_text("def key():\n    from . import signs\n    return signs.SIGN")
+    monkeypatch.syspath_prepend(tmp_path)
+    key, digests = import_module("rules.keys").key, {None}
+    for sign in (1, -1):
+        (tmp_path / "rules/signs.py").write_text(f"SIGN = {sign}")
+        digests.add(object_digest(key))
+    del sys.modules["rules"], sys.modules["rules.keys"]
+    assert len(digests) == 3
+
+
 def test_pickling_leaves_the_users_annotations_deferred(from_a_module):
     policy = from_a_module(SOURCE)
     assert object_digest(policy)
