@@ -109,7 +109,7 @@ def _point(row: Row, shared: Path) -> Point:
 
     pool: dict[str, Any] = {key: row[key] for key in ("gpu", "engine", "tp", "pp", "ep", "replicas")}
     pool["scheduler"] = {key: number(key) for key in ("max_num_seqs", "max_num_batched_tokens")}
-    pool["scheduler"]["options"] = {"mixed_chunk": True} if row.get("mixed_chunk") else {}
+    pool["scheduler"]["options"] = json.loads(row.get("options", "{}"))
     pool["kv_cache"] = {
         "gpu_memory_utilization": number("gpu_memory_utilization") or 0.9,
         "prefix_caching": row["prefix_caching"] != "False",

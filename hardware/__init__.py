@@ -12,7 +12,7 @@ from hardware.model_presets import MODEL_PRESETS
 from hardware.precision import KVDtype, WeightDtype
 from hardware.roofline import RooflineCost
 from hardware.shard import MemoryBudget, Shard
-from hardware.speculation import DRAFT_KINDS, Draft, SpeculativeConfig, SpeculativeCost, VerifyingShard
+from hardware.speculation import DRAFT_KINDS, Draft, SpeculativeConfig, SpeculativeCost
 from hardware.spread import Spread
 from hardware.wrapped_cost import ScaledCost
 
@@ -44,7 +44,6 @@ __all__ = [
     "SpeculativeCost",
     "Spread",
     "StepCost",
-    "VerifyingShard",
     "WeightDtype",
     "find_gpu",
     "find_model",

@@ -67,7 +67,8 @@ class RooflineCost(StepCost):
         self.ramp_tokens = constants["link_ramp_mb"] * 1e6 / vector_bytes * link
 
         self.sequence_s = constants["sequence_us"] * 1e-6
-        self.overlapped_sequence_s = constants["overlapped_sequence_us"] * 1e-6
+        # The host's bookkeeping goes by the request, however many tokens are drafted for it.
+        self.overlapped_sequence_s = constants["overlapped_sequence_us"] * 1e-6 / shard.decode_width
         # Without a CUDA graph the host launches kernels one by one.
         self.launch_s = constants[f"{engine}_prefill_launch_us"] * 1e-6 * launched_sublayers
         self.request_delay_s = constants["request_ms"] * 1e-3

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hardware.base import GIB, HardwareError
 from hardware.gpus import GPU
-from hardware.model import Model
+from hardware.model import LatentAttention, Model
 from hardware.precision import ACTIVATION_BYTES, BYTES_PER_VALUE, Format, KVDtype, Part, Portion, WeightDtype
 
 # What CUDA reports falls short of the datasheet by about this much, and this share.
@@ -52,6 +52,8 @@ class Shard:
     ep: int = 1
     microbatch_tokens: int = 8192
     """The most that go through a pipeline together."""
+    decode_width: int = 1
+    """The positions that a sequence decodes at once, when drafts are verified. It reads its KV once for all."""
 
     def __post_init__(self) -> None:
         model = self.model
@@ -185,6 +187,11 @@ class Shard:
         return round(attention.layers * attention.kv_values(self.tp) * BYTES_PER_VALUE[self.kv_dtype])
 
     @property
+    def repeats_kv(self) -> bool:
+        """Whether every GPU holds all of every sequence's latent vectors, and nothing else of it."""
+        return isinstance(self.model.attention, LatentAttention) and self.gpus == self.tp and not self.state_bytes
+
+    @property
     def state_bytes(self) -> float:
         """A sequence's."""
         return self.model.state.layers * self.model.state.state_bytes / self.tp
@@ -195,7 +202,8 @@ class Shard:
         return self.kv_bytes * (tokens - forgotten) + self.state_bytes
 
     def attention_flops_per_pair(self, *, decoding: bool) -> float:
-        return self.model.attention.layers * self.model.attention.flops_per_pair(decoding=decoding) / self.tp
+        attention, positions = self.model.attention, self.decode_width if decoding else 1
+        return attention.layers * attention.flops_per_pair(decoding=decoding) / self.tp * positions
 
     def peak_time_s[N: (float, NDArray[np.float64])](
         self, steps: N, tokens: N, sequences: N, context: N, pairs: N, *, spread: float

@@ -1,6 +1,6 @@
 """Speculative decoding: a pool's `speculative` section, and what drafting and verifying cost in time and memory."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 from pydantic import Field
@@ -63,26 +63,11 @@ def _one_layer(model: Model) -> Model:
     )
 
 
-@dataclass(frozen=True)
-class VerifyingShard(Shard):
-    """A decode reads its sequence's KV once, but attends to it from each of `width` positions."""
-
-    width: int = 1
-
-    @classmethod
-    def of(cls, shard: Shard, config: SpeculativeConfig) -> Self:
-        same = {field.name: getattr(shard, field.name) for field in fields(Shard)}
-        return cls(**same, width=1 + config.num_speculative_tokens)
-
-    def attention_flops_per_pair(self, *, decoding: bool) -> float:
-        return super().attention_flops_per_pair(decoding=decoding) * (self.width if decoding else 1)
-
-
 class SpeculativeCost(WrappedCost):
-    """Outside attention, every drafted token is computed and sampled like a decode of its own."""
+    """Outside attention and the host's bookkeeping, every drafted token is computed and sampled like a decode."""
 
     def __init__(self, target: StepCost, config: SpeculativeConfig, draft: StepCost | None, draft_copies: int) -> None:
-        """`target` prices a VerifyingShard. Each data-parallel rank has its own copy of a draft model."""
+        """`target` prices a shard of that `decode_width`. Each data-parallel rank has its own copy of a draft model."""
         super().__init__(target)
         self.term_names = (*target.term_names, "draft")
         self.drafted = config.num_speculative_tokens

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from servesim import Scenario, simulate
 
 TEN_MS = {"kind": "linear", "step_ms": 10}
+ONE_REQUEST = {"rate": 1, "num_requests": 1, "input_tokens": 1, "output_tokens": 1}
 
 SMALL = {"hidden_size": 64, "num_attention_heads": 4, "num_hidden_layers": 4, "intermediate_size": 64}
 SMALL |= {"vocab_size": 99, "max_position_embeddings": 4096}

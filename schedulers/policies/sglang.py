@@ -25,6 +25,7 @@ class SGLang(PrefillFirst):
 
     class Options(base.Options):
         mixed_chunk: bool = Field(False, description="Decode beside the chunks of prompts, as --enable-mixed-chunk.")
+        scheduler_recv_interval: int = Field(1, ge=1, description="The decode steps between looks for new requests.")
 
     options: Options
     oracle = True
@@ -33,12 +34,16 @@ class SGLang(PrefillFirst):
     def start(self) -> None:
         self.ratio, self.ratio_set_at = FIRST_RATIO, 0
         self.final_lengths = 0  # Summed over the running sequences, which saves a look at each of them.
+        self.looked_at, self.has_prefilled = 0, False
 
     def plan(self, step: Step) -> None:
+        if self.has_prefilled:  # It looks for requests after every such step, and counts from there.
+            self.looked_at = step.decode_steps
         if self.options.mixed_chunk:
             Policy.plan(self, step)
         else:
             super().plan(step)
+        self.has_prefilled = self.options.scheduler_recv_interval > 1 and bool(step.prefilling)
         if step.preempted and step.num_running:
             generated = sum(seq.generated + RETRACT_MARGIN_TOKENS for seq in step.running)
             self.ratio = min(1, generated / sum(map(self.output_tokens, step.running)))
@@ -46,6 +51,10 @@ class SGLang(PrefillFirst):
 
     def admit(self, seq: Sequence, step: Step) -> bool:
         if step.num_running and not step.blocks_held(seq):
+            steps_to_look = (self.looked_at - step.decode_steps) % self.options.scheduler_recv_interval
+            if steps_to_look and not step.prefilling:
+                step.hold(steps_to_look)
+                return False
             decay = (FIRST_RATIO - LEAST_RATIO) * (step.decode_steps - self.ratio_set_at) / DECAY_STEPS
             expected = max(LEAST_RATIO, self.ratio - decay) * self._all_to_come(step)
             blocks_for = self.limits.blocks_for

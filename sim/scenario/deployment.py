@@ -19,7 +19,6 @@ from hardware import (
     SpeculativeConfig,
     SpeculativeCost,
     StepCost,
-    VerifyingShard,
     find_gpu,
     find_model,
     fitted,
@@ -128,7 +127,10 @@ class DeployedPool:
         if not (offload := self.config.kv_cache.offload):
             return None
         block_bytes = _block_bytes(self.shard, self.draft, self.limits)
-        blocks = int(offload.cpu_gb * GIB / (block_bytes * self.shard.tp * self.shard.pp))
+        shard = self.shard
+        # vLLM keeps one copy where a host's GPUs all hold the same KV.
+        is_shared = self.config.engine == "vllm" and shard.repeats_kv and shard.gpus <= shard.gpu.gpus_per_node
+        blocks = int(offload.cpu_gb * GIB / (block_bytes * (1 if is_shared else shard.tp * shard.pp)))
         return CPUTier(blocks, block_bytes / (offload.gb_per_s * 1e9), offload.preemption == "swap")
 
     @property
@@ -212,7 +214,7 @@ def _deploy_pool(scenario: Scenario, model: Model, max_model_len: int, name: str
     order = Recipe.find(f"{key}.scheduler.order", scheduler.order.policy, scheduler.order.options, Order, ORDERS)
     chunked = policy.source.chunks_prefills if scheduler.chunked_prefill is None else scheduler.chunked_prefill
     paged, is_sglang = policy.source.pages_memory, pool.engine == "sglang"
-    seqs, tokens = default_batch_limits(pool.engine, gpu, pool.dp)
+    seqs, tokens = default_batch_limits(pool.engine, gpu, pool.dp, speculates=bool(pool.speculative))
     tokens = scheduler.max_num_batched_tokens or (tokens if chunked else max(tokens, max_model_len))
     with blaming(key):
         expands = is_sglang and model.weight_dtype == "mxfp4" and gpu.is_before_hopper
@@ -265,7 +267,7 @@ def _draft(pool: Pool, shard: Shard) -> Draft | None:
 
 
 def _speculative_cost(pool: Pool, config: SpeculativeConfig, shard: Shard, draft: Draft | None) -> StepCost:
-    target = pool.cost.build(VerifyingShard.of(shard, config), pool.engine)
+    target = pool.cost.build(replace(shard, decode_width=1 + config.num_speculative_tokens), pool.engine)
     if not draft:
         return SpeculativeCost(target, config, None, 1)
     if pool.cost.kind == "linear":

@@ -73,6 +73,30 @@ def test_tensorrt_llm_with_a_prompt_as_long_as_the_budget(chunked_prefill, expec
     assert tokens(replay([(0, 16, 4), (10, 32, 1), (10, 20, 1), (10, 20, 1)], main)) == expected
 
 
+@pytest.mark.parametrize(
+    ("ratio", "limits", "starts_ms"),
+    [
+        (0, {}, [0, 10, 30]),
+        (1, {}, [0, 60, 60]),  # Five steps after the first of them could have started.
+        (0.5, {}, [0, 30, 30]),  # 1 + 16 + 16 tokens are half of a step.
+        (0.5, {"max_num_seqs": 2}, [0, 60, 120]),  # Only one at a time could start.
+        (0.5, {"num_blocks": 4}, [0, 60, 120]),
+    ],
+)
+def test_tensorrt_llm_can_hold_prompts_until_they_fill_a_step(ratio, limits, starts_ms):
+    options = {"batch_wait_timeout_iters": 5, "batch_wait_max_tokens_ratio": ratio}
+    main = pool(policy="trtllm", options=options, max_num_batched_tokens=64, **limits)
+    assert ms(replay([(0, 16, 20), (5, 16, 1), (25, 16, 1)], main).requests["scheduled_s"]) == starts_ms
+
+
+@pytest.mark.parametrize("mixed_chunk", [False, True])
+def test_sglang_can_look_for_requests_less_often(mixed_chunk):
+    """After a prompt's step, then after every fourth decode; and at once when it is idle."""
+    main = pool(policy="sglang", options={"scheduler_recv_interval": 4, "mixed_chunk": mixed_chunk})
+    requests = [(0, 16, 30), (15, 16, 1), (55, 16, 1), (115, 16, 1), (1001, 16, 1)]
+    assert ms(replay(requests, main).requests["scheduled_s"]) == [0, 50, 60, 150, 1001]
+
+
 def test_sglang_can_decode_beside_its_chunks():
     mixed = pool(policy="sglang", options={"mixed_chunk": True}, max_num_batched_tokens=32)
     assert tokens(replay([(0, 16, 4), (10, 40, 1)], mixed)) == [16, 1 + 31, 1 + 9, 1]

@@ -6,9 +6,7 @@ from servesim import check_policy, inspect_scenario, simulate
 from sim.scenario.deployment import deploy
 from sim.studies import checker
 from sim.studies.planning.space import Space
-from tests.helpers import ALL_WINDOWS, STATE, WINDOWS, disaggregated, ms, pool, replay, scenario
-
-ONE_REQUEST = {"rate": 1, "num_requests": 1, "input_tokens": 1, "output_tokens": 1}
+from tests.helpers import ALL_WINDOWS, ONE_REQUEST, STATE, WINDOWS, disaggregated, ms, pool, replay, scenario
 
 
 def test_windowed_layers_stop_taking_blocks(model):

@@ -17,6 +17,8 @@ VARIANTS = [
     ("orca", {"reserve": "pow2"}),
     ("orca", {"reserve": "oracle"}),
     ("trtllm", {"chunked_context": True}),
+    ("trtllm", {"batch_wait_timeout_iters": 3, "batch_wait_max_tokens_ratio": 0.9}),
+    ("sglang", {"scheduler_recv_interval": 3}),
 ]
 
 

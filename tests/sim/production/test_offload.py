@@ -1,6 +1,7 @@
 import pytest
 
-from tests.helpers import ms, pool, replay
+from servesim import inspect_scenario
+from tests.helpers import ONE_REQUEST, ms, pool, replay, scenario
 
 BLOCK_BYTES = 16 * 131_072
 
@@ -49,3 +50,11 @@ def test_swapping_costs_two_copies_in_place_of_a_recomputation():
     assert swapped.steps["tokens"].sum() == 2 * 45
     assert ms(recomputed.requests["finish_s"]) == ms(no_room.requests["finish_s"]) == [300, 430]
     assert recomputed.steps["tokens"].sum() == 2 * 45 + 32
+
+
+@pytest.mark.parametrize(("engine", "copies"), [("vllm", 1), ("sglang", 8)])
+def test_vllm_keeps_one_copy_of_latent_kv_for_all_its_gpus(engine, copies):
+    """A token has 576 values of 2 bytes in each of 61 layers."""
+    main = {"gpu": "h200", "tp": 8, "engine": engine, "kv_cache": {"offload": {"cpu_gb": 400}}}
+    inspection = inspect_scenario(scenario(ONE_REQUEST, main, model="deepseek-r1"))
+    assert inspection.pools["main"].cpu_blocks == 400 * 2**30 // (copies * 16 * 61 * 576 * 2)

@@ -2,7 +2,7 @@ import pytest
 
 from servesim import Scenario, ScenarioError, inspect_scenario, simulate
 from sim.scenario.deployment import deploy
-from tests.helpers import ms, pool, replay, scenario
+from tests.helpers import ONE_REQUEST, ms, pool, replay, scenario
 
 
 def drafting(tokens, acceptance_rate, main=None, **more):
@@ -120,3 +120,17 @@ def test_a_long_run_merges_its_gaps_and_keeps_their_figures(monkeypatch):
     assert merged.summary.mean_itl_ms == pytest.approx(exact.summary.mean_itl_ms, rel=1e-9)
     for name in ("median_itl_ms", "p99_itl_ms", "max_itl_ms"):
         assert getattr(merged.summary, name) == pytest.approx(getattr(exact.summary, name), rel=0.002)
+
+
+@pytest.mark.parametrize(("dp", "own", "expected"), [(1, None, 48), (8, None, 48), (1, 200, 200)])
+def test_sglang_speculates_on_48_requests_unless_told_otherwise(dp, own, expected):
+    main = {"gpu": "h200", "engine": "sglang", "dp": dp, "scheduler": {"max_num_seqs": own}}
+    (deployed,) = deploy(scenario(ONE_REQUEST, drafting(3, 0.7, main), model="qwen3-30b-a3b"))
+    assert deployed.limits.max_num_seqs == expected
+
+
+def test_the_hosts_bookkeeping_does_not_grow_with_the_drafts():
+    """100 requests at 200 us each far outlast a small model's step."""
+    main = {"gpu": "b200", "cost": {"constants": {"overlapped_sequence_us": 200, "sequence_us": 0.5}}}
+    (deployed,) = deploy(scenario(ONE_REQUEST, drafting(3, 0.7, main), model="qwen3-0.6b"))
+    assert deployed.cost.decode_s(100, 0) == pytest.approx(100 * 200e-6, rel=0.03)
