@@ -76,7 +76,7 @@ class SchedulerConfig(Options):
         None,
         ge=1,
         le=10**6,
-        description="Default: vLLM's for the GPU; on other engines 2,048, or what SGLang's states allow.",
+        description="Default: vLLM's for the GPU; on other engines 2,048, or less for SGLang's states or drafts.",
     )
     max_num_batched_tokens: int | None = Field(None, ge=1, le=10**9, description="Default: the engine's for the GPU.")
     chunked_prefill: bool | None = Field(None, description="Whether a prompt may be split. Default: the policy's.")

@@ -88,7 +88,11 @@ def calibrate(
         errors,
         fitted,
         unused,
-        warnings=[*doubts.mismatches(points, pools), *doubts.surprises(checked), *doubts.poor_fit(errors, fitted)],
+        warnings=[
+            *doubts.mismatches(points, pools),
+            *doubts.surprises(checked),
+            *doubts.poor_fit(checked, errors, fitted),
+        ],
         notes=[*_scenario_notes(pools), *_point_notes(cases)],
         calibration=Calibration(fitted_to=f"{deployment}; {len(cases)} of the points in {files}", constants=constants),
     )
@@ -156,6 +160,7 @@ def _repeat(
     for index, point in enumerate(points):
         try:
             reason = point.unusable or doubts.other_decoding(point, bench.scenario)
+            reason = reason or bench.why_hits_would_mislead(point)
             case = reason or _case(bench, point, start, scratch / f"{index}.csv")
         except ScenarioError as error:
             raise ScenarioError(f"{point.name}: {error}") from None
@@ -235,7 +240,7 @@ def _is_at_bound(name: str, start: Mapping[str, float], constants: Mapping[str, 
 
 
 def _describe(pools: Sequence[DeployedPool]) -> str:
-    parts = [f"{pool.gpus} x {pool.shard.gpu.name} with {pool.config.engine}" for pool in pools]
+    parts = [f"{pool.gpus} x {pool.shard.gpu.name} with {pool.config.engine} at tp {pool.shard.tp}" for pool in pools]
     return f"{pools[0].shard.model.name} in {pools[0].shard.weight_dtype} on {' and '.join(parts)}"
 
 
@@ -254,7 +259,7 @@ def _point_notes(cases: Sequence[_Case]) -> Iterator[str]:
     # At one length, a prefill's fixed cost cannot be told from its cost a token, and the check would not show it.
     prompts = [length for case in cases for length in case.prompts]
     if max(prompts) < _LEAST_PROMPT_RATIO * min(prompts):
-        yield f"The prompts all have about {median(prompts):,.0f} tokens; measure another length before you predict one"
+        yield f"Prompts are replayed at about {median(prompts):,.0f} tokens; measure another length to predict one"
     for note in dict.fromkeys(note for case in cases for note in case.notes):
         first, *others = (case.point.name for case in cases if note in case.notes)
         yield f"{first}{f' and {len(others)} more' if others else ''}: {note}"

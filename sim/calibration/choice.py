@@ -21,7 +21,7 @@ _SPREADS = {
     "expert_spread": 0.15,
     "flops_16": 0.16,
     **dict.fromkeys(("unpacked_bandwidth", "kv_bandwidth", "kv_8bit_bandwidth", "expert_bandwidth"), 0.2),
-    **dict.fromkeys(("flops_8", "flops_4", "flops_unpacked"), 0.25),
+    **dict.fromkeys(("flops_8", "flops_4", "flops_unpacked", "attention_flops"), 0.25),
     **dict.fromkeys(("sublayer_us", "routing_us", "expert_flops"), 0.3),
     "activation_passes": 0.4,
     **dict.fromkeys(("link_bandwidth", "pcie_bandwidth", "network_bandwidth"), 0.45),

@@ -102,12 +102,22 @@ def surprises(points: Sequence[CheckedPoint]) -> Iterator[str]:
             return
 
 
-def poor_fit(errors: Mapping[str, MedianError], fitted: Mapping[str, FittedConstant]) -> Iterator[str]:
+def poor_fit(
+    points: Sequence[CheckedPoint], errors: Mapping[str, MedianError], fitted: Mapping[str, FittedConstant]
+) -> Iterator[str]:
     if bound := [name for name, constant in fitted.items() if constant.at_bound]:
         yield f"At the end of its physical range: {', '.join(bound)}; the scenario may not describe this server"
     if poor := [
         f"{LABELS[kind]} {error.after:.0%}" for kind, error in errors.items() if error.after > _POOR_ERROR[kind]
     ]:
         yield f"Large errors remain ({', '.join(poor)}); check the batch limits, the KV cache and prefix caching"
+    elif misses := [
+        (abs(figure.after / figure.measured - 1), LABELS[kind], point.load)
+        for point in points
+        for kind, figure in point.figures.items()
+        if abs(figure.after / figure.measured - 1) > 2 * _POOR_ERROR[kind]
+    ]:
+        error, label, load = max(misses)
+        yield f"The median hides an error of {error:.0%} in {label} at {load}; do not trust loads like that one"
     if (tpot := errors.get("tpot")) and tpot.after > tpot.before + 0.01:
         yield "TPOT is predicted less well than before; measure more points, or do without this calibration"

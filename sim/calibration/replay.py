@@ -1,7 +1,7 @@
 """Turns a benchmark's point into a scenario that repeats it on the user's deployment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,9 @@ import numpy as np
 
 from sim.calibration.measurement import Measurement
 from sim.calibration.results.point import BenchmarkPoint, Lengths, Load
-from sim.run import scenario_requests
+from sim.calibration.results.traffic import shaped_lengths
+from sim.calibration.spread_guess import with_likeliest_spread
+from sim.run import scenario_requests, simulate
 from sim.scenario.errors import ScenarioError
 from sim.scenario.files import load_scenario
 from sim.scenario.model import Scenario
@@ -24,7 +26,10 @@ KINDS = {
     "throughput": ("output_throughput",),
 }
 REQUESTS_PER_USER = 10
-_SAME_MEAN = 0.1
+# A few dozen requests can miss the mean of a wide distribution by this factor.
+_SAME_TRAFFIC = 1.5
+_SAME_PREFIXES = 1.1
+_SHARES = np.linspace(0, 1, 1001).tolist()
 _ANY_LOAD = {"workload.concurrency": 1}
 _ANY_LENGTHS = {"workload.input_tokens": 1, "workload.output_tokens": 1}
 _LOAD_KEYS = ("concurrency", "rate", "arrivals", "burstiness", "speedup")
@@ -53,6 +58,29 @@ class Bench:
 
     def repeat(self, point: BenchmarkPoint, scratch: Path) -> tuple[Measurement, list[str]]:
         """The point's scenario and figures, and what had to be assumed. Its requests may be written to `scratch`."""
+        notes = []
+        if self._has_the_traffic_of(point):
+            point, notes = self._with_own_lengths(point), ["lengths follow the scenario's workload"]
+        elif point.spread_is_guessed:
+            point = with_likeliest_spread(point, lambda p: simulate(self._measurement(p, scratch)[0].scenario).summary)
+            notes = [
+                "only mean lengths are known, so their spread is a guess, whose error the check cannot show; "
+                "the scenario's workload can give it"
+            ]
+        measurement, assumed = self._measurement(point, scratch)
+        return measurement, assumed + notes
+
+    def why_hits_would_mislead(self, point: BenchmarkPoint) -> str | None:
+        """The fit would take cache hits that are not replayed for a faster GPU."""
+        caches = any(pool.kv_cache.prefix_caching for pool in self.scenario.pools.values())
+        if point.shares_prefixes and caches and not self._has_the_traffic_of(point):
+            return (
+                "its prompts share prefixes; describe them in the scenario's workload, "
+                "or set prefix_caching: false if the server had no cache"
+            )
+        return None
+
+    def _measurement(self, point: BenchmarkPoint, scratch: Path) -> tuple[Measurement, list[str]]:
         workload, notes = self._workload(point, scratch)
         limits = {f"pools.*.scheduler.{key}": limit for key, limit in point.scheduler.items()}
         # The figures cover the whole run, whatever window and targets the scenario has for other commands.
@@ -76,12 +104,10 @@ class Bench:
             notes.append("no num_requests, so it is taken from the scenario's workload")
         load["num_requests"] = count
         own_lengths = {key: value for key, value in own.items() if key not in (*_LOAD_KEYS, "duration_s", "schedule")}
-        if point.lengths is None or (point.spread_is_guessed and self._has_the_same_means(point)):
-            return own_lengths | load, [*notes, "lengths are the scenario's"]
+        if point.lengths is None:
+            return own_lengths | load, [*notes, "input_tokens and output_tokens are the scenario's"]
         if not isinstance(point.lengths, Lengths):
             return {**point.lengths, **load}, notes
-        if point.spread_is_guessed:
-            notes.append("only mean lengths are known, so their spread is a guess; the scenario's workload can give it")
         arrival_s = np.zeros(len(point.lengths.input_tokens)) if point.arrival_s is None else point.arrival_s
         if point.load and point.load.rate:
             arrival_s, load = point.load.arrival_s(len(arrival_s), self.scenario.seed), {}
@@ -106,13 +132,28 @@ class Bench:
             raise ScenarioError("no load; add a concurrency or a request_rate column, or pass --concurrency or --rate")
         return own, ["the load is the scenario's"]
 
-    def _has_the_same_means(self, point: BenchmarkPoint) -> bool:
-        if not (self.has_lengths and isinstance(point.lengths, Lengths)):
+    def _has_the_traffic_of(self, point: BenchmarkPoint) -> bool:
+        """Whether the scenario's workload tells of the same requests what their file leaves out."""
+        is_lacking = point.spread_is_guessed or point.shares_prefixes
+        if not (is_lacking and self.has_lengths and isinstance(point.lengths, Lengths)):
             return False
         requests = scenario_requests(self.scenario)
         pairs = zip((requests.input_tokens, requests.output_tokens), point.lengths, strict=True)
-        is_spread = np.ptp(requests.output_tokens) > 0
-        return bool(is_spread) and all(abs(own.mean() / its.mean() - 1) < _SAME_MEAN for own, its in pairs)
+        # Shared prefixes cannot be scaled to the file's means, which must then be close.
+        most = _SAME_PREFIXES if requests.prefixes else _SAME_TRAFFIC
+        tells = requests.prefixes if point.shares_prefixes else np.ptp(requests.output_tokens) > 0
+        return bool(tells) and all(1 / most < own.mean() / its.mean() < most for own, its in pairs)
+
+    def _with_own_lengths(self, point: BenchmarkPoint) -> BenchmarkPoint:
+        """The scenario's spread about the file's means; or its workload as it stands, if that has prefixes."""
+        requests, lengths = scenario_requests(self.scenario), point.lengths
+        if requests.prefixes or not isinstance(lengths, Lengths):
+            return replace(point, lengths=None)
+        sides = (
+            (float(its.mean()), dict(zip(_SHARES, np.quantile(own, _SHARES).tolist(), strict=True)))
+            for own, its in zip((requests.input_tokens, requests.output_tokens), lengths, strict=True)
+        )
+        return replace(point, lengths=shaped_lengths(len(lengths.input_tokens), *sides))
 
 
 def measure(point: BenchmarkPoint, scenario: Scenario) -> Measurement:

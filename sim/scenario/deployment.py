@@ -188,11 +188,13 @@ class DeployedPool:
         return new
 
     def foreign_calibration(self) -> str | None:
-        """What its calibration was fitted to, if that was another model, GPU or engine."""
+        """What its calibration was fitted to, if that was another model, precision, GPU, tp or engine."""
         fitted_to, covers = self._calibration.fitted_to, self._calibration.covers
         # A preset's name is part of its checkpoint's.
         shorter, longer = sorted((self.shard.model.name.lower(), fitted_to.partition(" in ")[0].lower()), key=len)
-        is_own = shorter in longer and covers(self.shard.gpu.name) and covers(self.config.engine)
+        parts = [f"in {self.shard.weight_dtype}", self.shard.gpu.name, self.config.engine]
+        parts += [f"tp {self.shard.tp}"] * covers("at tp")  # Earlier files do not say.
+        is_own = shorter in longer and all(map(covers, parts))
         return None if is_own else fitted_to.partition(";")[0] or None
 
 

@@ -97,15 +97,25 @@ def test_a_replica_that_spans_nodes_is_not_validated(split, unvalidated):
     assert replay([(0, 16, 1)], {"gpu": "h100-sxm", **split}).summary.unvalidated == unvalidated
 
 
-@pytest.mark.parametrize(("main", "is_foreign"), [({}, False), ({"gpu": "h200"}, True), ({"engine": "sglang"}, True)])
-def test_a_note_names_a_calibration_of_another_deployment(main, is_foreign, tmp_path):
-    deployment, path = "llama-3.1-8b in bf16 on 1 x h100-sxm with vllm", tmp_path / "fit.json"
+@pytest.mark.parametrize(
+    ("words", "is_foreign"),
+    [
+        ("bf16 on 16 x h100-sxm with vllm at tp 16", False),
+        ("bf16 on 1 x h100-sxm with vllm", False),
+        ("bf16 on 1 x h100-sxm with vllm at tp 1", True),
+        ("fp8 on 1 x h100-sxm with vllm", True),
+        ("bf16 on 1 x h200 with vllm", True),
+        ("bf16 on 1 x h100-sxm with sglang", True),
+    ],
+)
+def test_a_note_names_a_calibration_of_another_deployment(words, is_foreign, tmp_path):
+    deployment, path = f"llama-3.1-8b in {words}", tmp_path / "fit.json"
     path.write_text(json.dumps({"fitted_to": f"{deployment}; 3 of the points in a.csv", "constants": {}}))
     config = tmp_path / "Meta-Llama-3.1-8B.json"
     config.write_text(json.dumps(MODEL_PRESETS["llama-3.1-8b"]))
-    main = {"gpu": "h100-sxm", "tp": 16, "cost": {"calibration": path}} | main
+    main = {"gpu": "h100-sxm", "tp": 16, "cost": {"calibration": path}}
     notes = replay([(0, 16, 1)], main, model=str(config)).notes
-    assert notes[-1].endswith("links between nodes")
+    assert notes[-1].endswith("links between nodes") != ("16 x" in words)
     assert (f"The calibration is of another deployment: {deployment}" in notes) == is_foreign
 
 

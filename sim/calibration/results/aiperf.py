@@ -7,9 +7,11 @@ from sim.calibration.results.record import Record
 from sim.calibration.results.traffic import (
     failure_notes,
     offered_load,
+    ramp_notes,
     read_quantiles,
     spread_lengths,
     stated,
+    why_not_steady,
     why_too_few_completed,
 )
 
@@ -19,6 +21,13 @@ _MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "ms": 1, "s": 1e3, "sec": 1e3}
 _QUANTILES = {0.0: "min", 1.0: "max"} | {percent / 100: f"p{percent}" for percent in (1, 5, 10, 25, 50, 75, 90, 95, 99)}
 _UNSIMULATED_KINDS = ("fixed_schedule", "user_centric")
 _UNSIMULATED_KEYS = ("fixed_schedule", "user_centric_rate", "prefill_concurrency", "request_cancellation_rate")
+# Each as releases with phases and datasets spell it, and as those before them do.
+_RAMPS = ("concurrency_ramp.duration", "rate_ramp.duration", "concurrency_ramp_duration", "request_rate_ramp_duration")
+_TURNS, _PAUSES = ("turns.mean", "conversation.turn.mean"), ("turn_delay.mean", "conversation.turn.delay.mean")
+_PREFIXES = (
+    "prefix_prompts.length", "prefix_prompts.shared_system_length", "prompt.prefix_prompt.length",
+    "prompt.prefix_prompt.shared_system_prompt_length",
+)  # fmt: skip
 
 
 def read_aiperf(record: Record) -> BenchmarkPoint:
@@ -30,7 +39,11 @@ def read_aiperf(record: Record) -> BenchmarkPoint:
     kind = settings.text("type", "arrival_pattern", "request_rate_mode")
     unsimulated = [key for key in _UNSIMULATED_KEYS if settings.get(key) or config.get(f"input.{key}")]
     unsimulated += [kind] if kind in _UNSIMULATED_KINDS else ["several phases"] if len(phases) > 1 else []
+    datasets = config.parts("datasets") or [config.part("input")]
+    talks = [dataset for dataset in datasets if (dataset.number(*_TURNS) or 1) > 1]
+    ramp_s, pauses = max(settings.number(key) or 0 for key in _RAMPS), any(talk.number(*_PAUSES) for talk in talks)
     reason = why_too_few_completed(completed, failed)
+    reason = reason or why_not_steady(ramp_s, record.number("benchmark_duration.avg"), pauses)
     if reason or unsimulated:
         return BenchmarkPoint(record.place, unusable=reason or f"it ran with {unsimulated[0]}, which is not simulated")
 
@@ -51,8 +64,9 @@ def read_aiperf(record: Record) -> BenchmarkPoint:
         load if rate or cap else None,  # The export omits settings that were left at their defaults.
         completed,
         lengths,
+        shares_prefixes=bool(talks) or any(dataset.number(key) for dataset in datasets for key in _PREFIXES),
         server=stated(model=str(models[0]) if isinstance(models, list) and models else None, gpu=_gpu(record)),
-        notes=(*failure_notes(failed), *notes),
+        notes=(*failure_notes(failed), *ramp_notes(ramp_s), *notes),
     )
 
 

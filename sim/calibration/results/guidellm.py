@@ -1,5 +1,6 @@
 """GuideLLM's benchmarks.json, which has a point for each strategy of a profile."""
 
+import re
 from math import inf
 
 import numpy as np
@@ -10,9 +11,11 @@ from sim.calibration.results.traffic import (
     check_count,
     failure_notes,
     offered_load,
+    ramp_notes,
     read_quantiles,
     spread_lengths,
     stated,
+    why_not_steady,
     why_too_few_completed,
 )
 
@@ -30,22 +33,26 @@ _OPEN_LOOPS = {"constant": inf, "poisson": 1}
 
 
 def read_guidellm(record: Record) -> list[BenchmarkPoint]:
-    benchmarks = record.parts("benchmarks")
+    benchmarks, datasets = record.parts("benchmarks"), record.part("config.spec").parts("data")
     return [
-        _point(benchmark, f"{record.place}, benchmark {number}" if len(benchmarks) > 1 else record.place)
+        _point(benchmark, datasets, f"{record.place}, benchmark {number}" if len(benchmarks) > 1 else record.place)
         for number, benchmark in enumerate(benchmarks, 1)
     ]
 
 
-def _point(benchmark: Record, name: str) -> BenchmarkPoint:
+def _point(benchmark: Record, datasets: list[Record], name: str) -> BenchmarkPoint:
     metrics, strategy = benchmark.part("metrics"), benchmark.part("args.strategy", "config.strategy")
     totals = benchmark.part("request_totals", "metrics.request_totals")
     completed, failed = int(totals.required("successful")), totals.count("errored") or 0
-    if reason := why_too_few_completed(completed, failed):
+    talks = [dataset for dataset in datasets if (dataset.number("turns") or 1) > 1]
+    ramp_s, pauses = strategy.number("rampup_duration") or 0, any(talk.number("delay") for talk in talks)
+    if reason := why_too_few_completed(completed, failed) or why_not_steady(
+        ramp_s, benchmark.number("duration"), pauses
+    ):
         return BenchmarkPoint(name, unusable=reason)
     figures = {field: value * scale for field, (key, scale) in _FIGURES.items() if (value := metrics.number(key))}
     lengths, kind = _lengths(benchmark, completed), strategy.text("type_")
-    notes = failure_notes(failed)
+    notes = failure_notes(failed) + ramp_notes(ramp_s)
     if kind in _OPEN_LOOPS:
         rate, cap = strategy.required("rate") or None, strategy.count("max_concurrency") or None
         load, more = offered_load(rate, cap, _OPEN_LOOPS[kind], figures, float(lengths.output_tokens.mean()))
@@ -56,8 +63,6 @@ def _point(benchmark: Record, name: str) -> BenchmarkPoint:
         load = Load(strategy.count("max_concurrency") or int(metrics.required("request_concurrency.total.max")))
     else:
         return BenchmarkPoint(name, unusable=f"its strategy, {kind}, is not simulated")
-    if strategy.number("rampup_duration"):
-        notes.append("the ramp-up of its load is not simulated")
     # Requests of the warm-up, and those cut off at the end, are in no figure but shared the GPU with those that are.
     before = _warm_up_requests(benchmark)
     sent = before + completed + (totals.count("incomplete") or 0)
@@ -68,10 +73,18 @@ def _point(benchmark: Record, name: str) -> BenchmarkPoint:
         load,
         sent,
         Lengths(*(np.roll(np.resize(side, sent), before) for side in lengths)),
+        shares_prefixes=bool(talks) or _has_prefixes(benchmark, datasets),
         counted=np.arange(before, before + completed),
         server=stated(model=benchmark.text("worker.backend_model", "config.backend.model")),
         notes=tuple(notes),
     )
+
+
+def _has_prefixes(benchmark: Record, datasets: list[Record]) -> bool:
+    """Earlier releases keep a dataset's settings as text."""
+    in_text = re.search(r"prefix_tokens\W+[1-9]", benchmark.text("request_loader.data", "config.requests.data") or "")
+    buckets = (bucket for dataset in datasets for bucket in dataset.parts("prefix_buckets"))
+    return bool(in_text) or any(bucket.number("prefix_tokens") for bucket in buckets)
 
 
 def _lengths(benchmark: Record, completed: int) -> Lengths:

@@ -71,6 +71,8 @@ class BenchmarkPoint:
     """Each request's, or a workload's `input_tokens` and `output_tokens`."""
     spread_is_guessed: bool = False
     """The file gives only the means of `lengths`."""
+    shares_prefixes: bool = False
+    """Its prompts had a common start, or were turns of conversations, of which `lengths` say nothing."""
     arrival_s: Floats | None = None
     """Recorded times, which replace `load`."""
     trace: Path | None = None

@@ -6,13 +6,15 @@ They share most names and every definition. Warm-up requests are sent before the
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from math import inf
 
 import numpy as np
 
 from sim.calibration.results.point import BenchmarkPoint, Lengths, Load, Timings
 from sim.calibration.results.record import Record, fold
-from sim.calibration.results.traffic import failure_notes, offered_load, spread_lengths, stated, why_too_few_completed
+from sim.calibration.results.server import sglang_limits, speculated, stated_server
+from sim.calibration.results.traffic import failure_notes, offered_load, spread_lengths, why_too_few_completed
 
 FIGURES = {
     "mean_tpot_ms": ("tpot_mean_ms",),
@@ -22,16 +24,21 @@ FIGURES = {
     "median_ttft_ms": ("ttft_p50_ms", "p50_ttft_ms"),
     "mean_e2el_ms": ("e2e_mean_ms", "mean_e2e_latency_ms"),
     "median_e2el_ms": ("median_e2e_latency_ms",),
-    "output_throughput": ("output_tokens_per_s",),
+    "output_throughput": ("output_tokens_per_s", "output_token_throughput", "output_token_throughput_tok_s"),
 }
 FIGURE_COLUMNS = tuple(name for field, others in FIGURES.items() for name in (field, *others))
-_RATE, _COUNT = ("request_rate", "rate"), ("completed", "num_requests", "num_prompts")
-_LENGTHS, _LIMITS = ("input_tokens", "output_tokens"), ("max_num_seqs", "max_num_batched_tokens")
+_RATE, _COUNT = ("request_rate", "rate"), ("completed", "successful_requests", "num_requests", "num_prompts")
+_FAILED, _LIMITS = ("failed", "failed_requests"), ("max_num_seqs", "max_num_batched_tokens")
+# The names after the first are a load generator's settings, so measured totals go before them.
+_LENGTHS = {
+    "input_tokens": ("input_tokens", "input_len", "input_length", "isl"),
+    "output_tokens": ("output_tokens", "output_len", "output_length", "osl"),
+}
+_TOTALS = (("total_input_tokens",), ("total_output_tokens", "total_generated_tokens"))
 NUMERIC_COLUMNS = (
-    *FIGURE_COLUMNS, *_RATE, *_COUNT, *_LIMITS, "concurrency", "max_concurrency", "burstiness", "failed", "range_ratio",
-    "input_tokens", "output_tokens", "total_input_tokens", "total_output_tokens",
+    *FIGURE_COLUMNS, *_RATE, *_COUNT, *_LIMITS, "concurrency", "max_concurrency", "burstiness", *_FAILED, "range_ratio",
+    *chain(*_LENGTHS.values(), *_TOTALS),
 )  # fmt: skip
-_SERVER_COLUMNS = ("gpu", "weight_dtype", "kv_dtype", "pp", "dp", "ep", "replicas", "prefill_replicas", "prefill_tp")
 _MIDDLE = "mean|avg|average|median|p50"
 _SHAPES = {"poisson": 1, "constant": inf, "gamma": None, "closed": None, "all_at_once": None}
 # Equal lengths would keep a closed loop's users in step, as unequal ones do not.
@@ -42,14 +49,15 @@ def read_summary(record: Record) -> BenchmarkPoint:
     # A tool writes 0 for a figure that it could not measure, as without streaming.
     figures = {field: value for field, others in FIGURES.items() if (value := record.number(field, *others))}
     count = record.count(*_COUNT)
-    failed = record.count("failed") or max(0, (record.count("num_prompts") or 0) - (count or 0))
+    failed = record.count(*_FAILED) or max(0, (record.count("num_prompts") or 0) - (count or 0))
     point = BenchmarkPoint(
         f"{record.place} ({record.text('id')})" if record.text("id") else record.place,
         figures,
         num_requests=count,
-        scheduler={key: limit for key in _LIMITS if (limit := record.count(key))},
-        server=_server(record),
-        speculated=_speculated(record),
+        shares_prefixes=record.text("dataset_name") in ("generated-shared-prefix", "prefix_repetition"),
+        scheduler=sglang_limits(record) | {key: limit for key in _LIMITS if (limit := record.count(key))},
+        server=stated_server(record),
+        speculated=speculated(record),
         notes=(*failure_notes(failed), *_unread_figures(record, figures)),
         unusable=_why_not_simulated(record) or (None if count is None else why_too_few_completed(count, failed)),
     )
@@ -62,26 +70,10 @@ def read_summary(record: Record) -> BenchmarkPoint:
     return replace(point, load=load, notes=(*point.notes, *notes))
 
 
-def _speculated(record: Record) -> bool | None:
-    if record.get("spec_decode_acceptance_length", "accept_length", "server_info.speculative_algorithm"):
-        return True
-    return False if record.get("server_info.tp_size") else None  # Only SGLang lists the server's settings.
-
-
 def _why_not_simulated(record: Record) -> str | None:
     if (record.get("ramp_up_strategy") or record.get(*_RATE) == "trace") and not record.get("start_times"):
         return "its rate changed over time, and the file has no start_times"
     return None
-
-
-def _server(record: Record) -> dict[str, str]:
-    return stated(
-        model=record.text("model", "model_id", "server_info.model_path"),
-        # `backend` names only the client's protocol.
-        engine="sglang" if record.get("server_info.tp_size") else record.text("engine"),
-        tp=record.text("tp", "tp_size", "tensor_parallel_size", "server_info.tp_size"),
-        **{column: record.text(column) for column in _SERVER_COLUMNS},
-    )
 
 
 def _unread_figures(record: Record, read: Iterable[str]) -> list[str]:
@@ -119,12 +111,13 @@ def _with_requests(point: BenchmarkPoint, record: Record) -> BenchmarkPoint:
 
 
 def _with_mean_lengths(point: BenchmarkPoint, record: Record) -> BenchmarkPoint:
-    if record.has(*_LENGTHS):
+    has_totals = record.has(*chain(*_TOTALS))
+    if record.has(*(_LENGTHS if has_totals else chain(*_LENGTHS.values()))):
         return replace(point, lengths=_stated_lengths(record, point.num_requests))
-    if not record.has("total_input_tokens", "total_output_tokens"):
+    if not has_totals:
         return point
     count = int(record.required(*_COUNT))
-    means = [record.required(f"total_{key}") / count for key in _LENGTHS]
+    means = [record.required(*names) / count for names in _TOTALS]
     if min(means) < 1:
         return replace(point, unusable="its requests average under one token of input or of output")
     if record.text("dataset_name") in ("random", "random-ids") and record.has("total_output_tokens_retokenized"):
@@ -138,9 +131,9 @@ def _with_mean_lengths(point: BenchmarkPoint, record: Record) -> BenchmarkPoint:
 
 
 def _stated_lengths(record: Record, count: int | None) -> Lengths | dict[str, object]:
-    means, ratio = {key: record.required(key) for key in _LENGTHS}, record.number("range_ratio") or 0
+    means, ratio = {key: record.required(*names) for key, names in _LENGTHS.items()}, record.number("range_ratio") or 0
     if short := [key for key, mean in means.items() if mean < 1]:
-        raise record.fault(short[0], "1 or more")
+        raise record.fault(next(filter(record.has, _LENGTHS[short[0]])), "1 or more")
     if ratio > 1:
         raise record.fault("range_ratio", "from 0 to 1: lengths lie within that share of their mean")
     if not ratio:
@@ -171,8 +164,8 @@ def _load(record: Record, point: BenchmarkPoint) -> tuple[Load | None, list[str]
     if not (cap or rate) or rate == 0:
         raise record.error("it has no load; give a concurrency or a request_rate above 0")
     burstiness = _SHAPES.get(arrivals) or record.number("burstiness", endless=True) or 1
-    lengths = point.lengths
-    output_tokens = lengths.output_tokens.mean() if isinstance(lengths, Lengths) else record.number("output_tokens")
+    lengths, names = point.lengths, _LENGTHS["output_tokens"]
+    output_tokens = lengths.output_tokens.mean() if isinstance(lengths, Lengths) else record.number(*names)
     if cap and rate not in (None, inf) and not (output_tokens or "mean_e2el_ms" in point.figures):
         raise record.error("it has both a concurrency and a rate; keep the one that set the load")
     return offered_load(rate, cap or None, burstiness, point.figures, float(output_tokens or 0))

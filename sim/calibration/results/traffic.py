@@ -13,6 +13,8 @@ from workloads.limits import MAX_REQUESTS
 
 # Beyond this share of failures, the requests that completed are no fair sample of the load.
 MOST_FAILED = 0.1
+# A ramp is replayed at full load, which is near enough only while it is a small share of the run.
+LONGEST_RAMP = 0.1
 
 Quantiles = Mapping[float, float]
 
@@ -27,8 +29,12 @@ def check_count(record: Record, count: int) -> None:
 
 
 def spread_lengths(record: Record, count: int, *sides: tuple[float, Quantiles]) -> Lengths:
-    """Prompts and outputs, each with a mean and a shape: evenly spaced quantiles, in a fixed random order."""
     check_count(record, count)
+    return shaped_lengths(count, *sides)
+
+
+def shaped_lengths(count: int, *sides: tuple[float, Quantiles]) -> Lengths:
+    """Prompts and outputs, each with a mean and a shape: evenly spaced quantiles, in a fixed random order."""
     rng = np.random.default_rng(0)
 
     def lengths(mean: float, quantiles: Quantiles) -> Ints:
@@ -47,15 +53,30 @@ def offered_load(
         return Load(concurrency=cap), []
     if cap is None:
         return Load(rate=rate, burstiness=burstiness), []
-    ttft_ms, tpot_ms, itl_ms = (figures.get(f"mean_{name}_ms", 0) for name in ("ttft", "tpot", "itl"))
-    e2el_ms = (
-        figures.get("mean_e2el_ms") or ttft_ms + (tpot_ms or itl_ms or figures.get("median_tpot_ms", 0)) * output_tokens
-    )
-    in_flight = rate * e2el_ms / 1e3
+    in_flight = rate * mean_e2el_ms(figures, output_tokens) / 1e3
     if in_flight >= cap:
         return Load(concurrency=cap), ["the cap on concurrency held the rate back, so it is run as a closed loop"]
     notes = ["the cap on concurrency is not simulated, and was probably reached at times"] * (in_flight > cap / 2)
     return Load(rate=rate, burstiness=burstiness), notes
+
+
+def mean_e2el_ms(figures: Mapping[str, float], output_tokens: float) -> float:
+    """As measured, or from its parts."""
+    ttft_ms, tpot_ms, itl_ms = (figures.get(f"mean_{name}_ms", 0) for name in ("ttft", "tpot", "itl"))
+    gap_ms = tpot_ms or itl_ms or figures.get("median_tpot_ms", 0)
+    return figures.get("mean_e2el_ms") or ttft_ms + gap_ms * output_tokens
+
+
+def why_not_steady(ramp_s: float, duration_s: float | None, pauses: object) -> str | None:
+    if pauses:
+        return "its users paused between turns, which is not replayed"
+    if ramp_s > LONGEST_RAMP * (duration_s or 0):
+        return f"its load ramped up for {ramp_s:g} s, which is not replayed"
+    return None
+
+
+def ramp_notes(ramp_s: float) -> list[str]:
+    return ["the ramp-up of its load is not simulated"] if ramp_s else []
 
 
 def why_too_few_completed(completed: int, failed: int) -> str | None:

@@ -1,11 +1,13 @@
 """Calibrates on a made-up server, which is the simulator with constants that the fit is not told."""
 
+import json
 from dataclasses import replace
 
 import pytest
 
 from hardware import fitted
 from servesim import BenchmarkPoint, Measurement, ScenarioError, calibrate, load_scenario, read_benchmark, simulate
+from sim.calibration.results.point import Load
 from sim.calibration.sensitivity import sensitivity
 
 SERVER = {"model": "llama-3.1-8b", "pools.*.gpu": "h100-sxm"}
@@ -151,6 +153,53 @@ def test_results_of_another_server_are_doubted(tmp_path, factor, warning):
 )
 def test_names_in_the_results_are_checked(points, server, doubted):
     assert bool(calibrate(None, replace(points[0], server=server), overrides=SERVER).warnings) == doubted
+
+
+def summary_file(path, **workload):
+    """What vLLM's benchmark would save of a server that the default constants describe exactly."""
+    summary = truth(fitted()["constants"], **workload).summary
+    fields = "completed total_input_tokens total_output_tokens mean_ttft_ms mean_tpot_ms mean_itl_ms output_throughput"
+    path.write_text(json.dumps({"max_concurrency": 64} | {field: getattr(summary, field) for field in fields.split()}))
+    return path
+
+
+@pytest.mark.parametrize("sigma", [0.1, 1])
+@pytest.mark.parametrize("is_told", [False, True])
+def test_a_summary_of_varied_lengths_leaves_a_true_model_alone(tmp_path, sigma, is_told):
+    lengths = {"input_tokens": 1500, "output_tokens": {"dist": "lognormal", "mean": 100, "sigma": sigma}}
+    path = summary_file(tmp_path / "r.json", concurrency=64, num_requests=400, **lengths)
+    told = {"workload.input_tokens": 1200, "workload.output_tokens": lengths["output_tokens"]} if is_told else {}
+    report = calibrate(None, path, overrides=SERVER | told, hold_out=False)
+    assert report.median_errors["tpot"].before < 0.06
+    assert any("spread is a guess" in note for note in report.notes) != is_told
+
+
+def test_shared_prefixes_are_not_taken_for_a_faster_gpu(tmp_path):
+    workload = {"system_prompt_tokens": 2000, "input_tokens": 200, "output_tokens": 50}
+    (point,) = read_benchmark(summary_file(tmp_path / "r.json", concurrency=64, num_requests=128, **workload))
+    point = replace(point, shares_prefixes=True)
+    with pytest.raises(ScenarioError, match="share prefixes"):
+        calibrate(None, point, overrides=SERVER)
+    told = calibrate(None, point, overrides=SERVER | {f"workload.{key}": value for key, value in workload.items()})
+    assert told.median_errors["tpot"].before < 0.001
+    assert not calibrate(None, point, overrides=SERVER | {"pools.*.kv_cache.prefix_caching": False}).unused
+
+
+def test_slower_attention_is_found_from_long_prompts():
+    def point(prompt):
+        load = {"concurrency": 1, "num_requests": 1, "input_tokens": prompt, "output_tokens": 2}
+        ttft_ms = truth(slower("attention_flops", 0.5), **load).summary.mean_ttft_ms
+        lengths = {"input_tokens": prompt, "output_tokens": 2}
+        return BenchmarkPoint(str(prompt), {"mean_ttft_ms": ttft_ms}, Load(1), 1, lengths)
+
+    errors = calibrate(None, map(point, (1000, 8000, 32000, 64000)), overrides=SERVER).median_errors["ttft"]
+    assert errors.after < 0.1 < 0.15 < errors.before
+
+
+def test_one_large_miss_is_pointed_out(points):
+    odd = replace(points[2], figures=points[2].figures | {"mean_ttft_ms": points[2].figures["mean_ttft_ms"] / 3})
+    (warning,) = calibrate(None, [*points[:2], odd], overrides=SERVER, hold_out=False).warnings
+    assert "in TTFT at 32 users" in warning
 
 
 def test_no_point_is_dropped_silently(points):

@@ -125,9 +125,67 @@ def test_aiperf_units_and_phases(read, config):
 
 
 @pytest.mark.parametrize(
+    ("config", "reason", "shares"),
+    [
+        ({"phases": [{"concurrency": 4, "concurrency_ramp": {"duration": 50}}]}, "ramped up for 50 s", False),
+        ({"loadgen": {"request_rate": 4, "request_rate_ramp_duration": 50}}, "ramped", False),
+        ({"phases": [{"rate": 4, "rate_ramp": {"duration": 5}}]}, None, False),
+        ({"datasets": [{"turns": {"mean": 3}, "turn_delay": {"mean": 3000}}]}, "paused", False),
+        ({"input": {"conversation": {"turn": {"mean": 3, "delay": {"mean": 0}}}}}, None, True),
+        ({"datasets": [{"prefix_prompts": {"pool_size": 1, "length": 4000}}]}, None, True),
+    ],
+)
+def test_aiperf_loads_that_are_not_plain(read, config, reason, shares):
+    means = {"request_count": 20, "input_sequence_length": 100, "output_sequence_length": 50, "benchmark_duration": 100}
+    (point,) = read({"input_config": config, **{key: {"avg": mean} for key, mean in means.items()}})
+    assert reason in point.unusable if reason else point.unusable is None
+    assert point.shares_prefixes == shares
+
+
+def test_guidellm_loads_that_are_not_plain(read):
+    def point(data, ramp_s=0, **more):
+        benchmark = guidellm(config={"strategy": {"type_": "synchronous", "rampup_duration": ramp_s}}, duration=60)
+        return read({"config": {"spec": {"data": [data]}}, "benchmarks": [benchmark | more]})[0]
+
+    assert "ramped" in point({}, 30).unusable
+    assert "paused" in point({"turns": 2, "delay": 3}).unusable
+    assert point({"prefix_buckets": [{"prefix_tokens": 500}]}).shares_prefixes
+    assert point({}, request_loader={"data": "prompt_tokens=256,prefix_tokens=500"}).shares_prefixes
+    assert not point({"turns": 1}, request_loader={"data": "prompt_tokens=256,prefix_tokens=0"}).shares_prefixes
+
+
+def test_aiperfs_table_points_to_its_json(read):
+    with pytest.raises(ScenarioError, match="JSON file beside it"):
+        read("Metric,avg,min,max\nRequest Latency (ms),1,1,1\n")
+
+
+@pytest.mark.parametrize(
+    ("settings", "server", "limits"),
+    [
+        ({"enable_dp_attention": True, "chunked_prefill_size": 1024}, {"tp": "1", "dp": "8"}, (32, 1024)),
+        ({"enable_dp_attention": False, "chunked_prefill_size": -1}, {"tp": "8", "dp": "1", "replicas": "8"}, (256,)),
+    ],
+)
+def test_sglangs_settings_are_put_in_our_terms(read, settings, server, limits):
+    info = {"tp_size": 8, "dp_size": 8, "max_running_requests": 256, "kv_cache_dtype": "fp8_e4m3", **settings}
+    (point,) = read(VLLM | {"server_info": info})
+    assert point.server == server | {"engine": "sglang", "kv_dtype": "fp8", "model": VLLM["model_id"]}
+    assert tuple(point.scheduler.values()) == limits
+
+
+def test_a_table_with_the_labels_that_vllm_prints(read):
+    header = "input_len,output_len,max_concurrency,Successful requests,Failed requests,Total input tokens,"
+    header += "Total generated tokens,Output token throughput (tok/s)\n"
+    good, bad = read(header + "1024,256,8,10,0,10000,2000,900\n1024,256,8,5,5,5000,1000,900\n")
+    assert ([side.mean() for side in good.lengths], good.figures) == ([1000, 200], {"output_throughput": 900})
+    assert bad.unusable == "5 of 10 requests failed"
+
+
+@pytest.mark.parametrize(
     "text",
     [
         TABLE,
+        "concurrency,ISL,OSL,mean_tpot_ms\n8,1024,256,7.5\n",
         "| concurrency | input_tokens | output_tokens | mean_tpot_ms |\n|--:|--:|--:|--:|\n| 8 | 1,024 | 256 | 7.5 |",
         "concurrency,input_tokens,output_tokens,mean_tpot_ms\r8,1024,256.125,7.500\r",
         "\ufeffMy sweep\r\n\r\nConcurrency;Input Tokens;Output tokens;Mean TPOT (ms)\r\n8;1.024;256;7,5\r\n;;;\r\n",
@@ -180,7 +238,7 @@ def test_a_run_is_put_in_order_of_arrival(read):
         (TABLE.replace("7.5", '"7,500"'), "line 2: mean_tpot_ms is '7,500'; its mark could be"),
         (TABLE.replace("8,", ","), "line 2: it has no load"),
         (TABLE.replace("8,", "8.5,"), "whole number"),
-        (TABLE.replace("output_tokens", "osl"), "output_tokens is missing"),
+        (TABLE.replace("output_tokens", "answer"), "output_tokens is missing"),
         (TABLE.replace("mean_tpot_ms", "speed"), "no mean_tpot_ms"),
         (TABLE.replace("concurrency", "mean_tpot_ms"), "more than one column"),
         ("id," + TABLE.replace("8,", "a,8,") + "Total,8,1024,256,7.5", "line 3: id is 'Total'; this row is not"),
