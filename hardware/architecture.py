@@ -1,5 +1,6 @@
 """Works out a model's shape from the fields of its config."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +15,9 @@ from hardware.quantisation import read_quantisation
 
 MAX_LAYERS = 10_000
 # Configs do not say whether an MLP has a gate. Unless the family is known, its activation tells.
-_GATED_BY_ACTIVATION = {"silu": True, "swish": True, "swiglu": True, "geglu": True, "relu": False, "gelu": False}
+_GATED_BY_ACTIVATION = dict.fromkeys(("silu", "swish", "swiglu", "geglu"), True)
+_GATED_BY_ACTIVATION |= dict.fromkeys(("relu", "gelu", "xielu"), False)
+_ENCODER = re.compile(r"MaskedLM|(bert|berta|mpnet|electra)(v\d)?(Model|For\w*Classification)", re.IGNORECASE)
 # A layer's kind, as a letter: full attention, windowed attention, state, an MLP alone, or experts alone.
 _LAYER_TYPES = {
     "full_attention": "*",
@@ -36,7 +39,7 @@ def model_from_config(name: str, config: dict[str, Any], weight_dtype: WeightDty
         fields.refuse_the_unmodelled()  # The likelier reason for a missing field.
         raise
     fields.refuse_the_unmodelled()
-    if any("MaskedLM" in str(kind) for kind in fields.listing("architectures")):
+    if any(_ENCODER.search(str(kind)) for kind in fields.listing("architectures")):
         raise HardwareError("it is an encoder, which generates no tokens")
     return model
 
@@ -45,6 +48,8 @@ def model_from_config(name: str, config: dict[str, Any], weight_dtype: WeightDty
 _SHAPE_FIELDS = (
     "sliding_window", "sliding_window_pattern", "attention_chunk_size", "kv_lora_rank", "q_lora_rank", "num_experts",
     "num_local_experts", "n_routed_experts", "num_experts_per_tok", "moe_intermediate_size", "n_shared_experts",
+    "linear_num_value_heads", "linear_num_key_heads", "linear_key_head_dim", "linear_value_head_dim",
+    "linear_conv_kernel_dim", "shared_expert_intermediate_size",
 )  # fmt: skip
 
 
@@ -105,7 +110,8 @@ def _one_block_a_layer(fields: Fields) -> str:
 
 def _mlp_width(fields: Fields, hidden: int, *, gated: bool) -> int:
     spellings = "intermediate_size", "ffn_dim", "n_inner", "ffn_hidden_size"
-    width = fields.size("intermediate_size_mlp", "dense_intermediate_size", "first_dense_intermediate_size", default=0)
+    beside_experts = "dense_intermediate_size", "first_dense_intermediate_size", "prefix_dense_intermediate_size"
+    width = fields.size("intermediate_size_mlp", *beside_experts, default=0)
     width = width or fields.size(*spellings, default=None if gated else 4 * hidden)
     return width // 2 if fields.get("width_includes_gate") else width
 
@@ -130,6 +136,7 @@ def _layer_kinds(fields: Fields, layers: int, blocks: str) -> str:
         if unknown := [kind for kind in types if str(kind) not in _LAYER_TYPES]:
             raise HardwareError(f"it has layers of a kind that is not simulated ({unknown[0]})")
         kinds = "".join(_LAYER_TYPES[kind] for kind in types)
+        fields.get("prefix_dense_sliding_window_pattern")  # The list has taken it in.
     elif blocks:
         kinds = blocks
     elif interval := fields.size("full_attention_interval", default=0):
@@ -169,7 +176,9 @@ def _attention(fields: Fields, hidden: int, kinds: str) -> Attention:
     )
     if fields.get("multi_query") and not fields.get("new_decoder_architecture"):
         kv_heads = 1
-    gated, normed = bool(fields.get("attn_output_gate")), bool(fields.get("use_qk_norm", "qk_layernorm", "qk_norm"))
+    # A gate for each head is too small to count.
+    gated = bool(fields.get("attn_output_gate")) or fields.get("gating") == "per-element"
+    normed = bool(fields.get("use_qk_norm", "qk_layernorm", "qk_norm"))
     return Attention(layers, heads, kv_heads, head_dim, kinds.count("W"), window, gated, normed)
 
 
@@ -204,7 +213,7 @@ def _experts(fields: Fields, layers: int) -> Experts:
     per_token = fields.size("num_experts_per_tok", "experts_per_token", "moe_k", "moe_topk")
     if per_token > count:
         raise HardwareError(f"it routes a token to {per_token} of only {count} experts")
-    width = fields.size("moe_intermediate_size", "intermediate_size")
+    width = fields.size("expert_hidden_dim", "moe_intermediate_size", "intermediate_size")
     shared = (
         fields.size("n_shared_experts", "num_shared_experts", "moe_num_shared_experts", "num_shared_expert", default=0)
         * width

@@ -33,7 +33,10 @@ FAMILY_DEFAULTS: dict[str, dict[str, Any]] = {
     "nemotron_h": {"mamba_ssm_dtype": "float32"},
     "opt": _GPT2,
     "qwen": {"width_includes_gate": True},
-    **{family: {"attn_output_gate": True} for family in ("afmoe", "minicpm5_moe", "qwen3_5_text", "qwen3_5_moe_text")},
+    **{
+        family: {"attn_output_gate": True}
+        for family in ("afmoe", "minicpm5_moe", "muse_glimmer_text", "qwen3_5_text", "qwen3_5_moe_text")
+    },
     "qwen3_next": {"attn_output_gate": True, "full_attention_interval": 4},
     "smollm3": {"tie_word_embeddings": True},
     "starcoder2": _PLAIN,
@@ -62,7 +65,7 @@ _UNMODELLED = {
 _HARMLESS = re.compile(
     r"loss|coef|act$|bias$|norm|scal|jitter|dropout|kernels|^use_(?!cla$)|dtype$|score|topk_(group|method)|groups?$"
     r"|^max_window_layers$|^sliding_window_size$|^moe_(fusion|capacity|gate)$|_implementation$|_mode$|^_|^moe_use_"
-    r"|overlap$"
+    r"|overlap$|fp32|_fn$|_strategy$|^linear_(a_log_|dt_|allow_)|^moe_router_use_"
 )
 
 

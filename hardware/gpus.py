@@ -1,19 +1,26 @@
 """GPUs, as their datasheets describe them. docs/hardware.md gives the sources."""
 
+import re
+from collections.abc import Iterator
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hardware.base import Settings, find_preset
 from hardware.precision import WeightDtype
+
+_FASTEST_PCIE_GB_S = 128
+_AMD_NAME = re.compile(r"(?<![a-z])(amd|instinct|radeon|mi[ -]?\d{2,3})", re.IGNORECASE)
+# Past any real GPU's: the presets read their memory in at most 0.08 s, and have at most 420 FLOPs for a byte.
+_SLOWEST_READ_S, _MOST_FLOPS_A_BYTE = 2, 520
 
 
 class GPU(Settings):
     """One accelerator. Rates are dense, without structured sparsity."""
 
     name: str = Field("custom", description="A label for summaries.")
-    vendor: Literal["nvidia", "amd"] = Field("nvidia", description="Whose kernels' efficiency applies.")
+    vendor: Literal["nvidia", "amd"] = Field("nvidia", description="Whose kernels apply; `amd` if its name says so.")
     memory_gb: float = Field(gt=0, le=1e5, description="Memory. Datasheets write GB and mean GiB, as this does.")
     memory_bandwidth_gb_s: float = Field(ge=1, le=1e7, description="Memory bandwidth.")
     bf16_dense_tflops: float = Field(ge=0.1, le=1e7, description="Peak rate of 16-bit matrix products.")
@@ -24,27 +31,46 @@ class GPU(Settings):
     interconnect_gb_s_per_direction: float | None = Field(
         None, ge=0.1, le=1e7, description="The link to the other GPUs of its node. Needed when tp > 1."
     )
-    mesh: bool = Field(False, description="Whether that bandwidth is split among direct links, one to each peer.")
+    mesh: bool = Field(False, description="Whether that bandwidth is split among links to each peer; on AMD's, true.")
     gpus_per_node: int = Field(8, ge=1, description="How many GPUs that link joins.")
     network_gb_s: float = Field(50, ge=0.1, le=1e7, description="Each GPU's link to other nodes, one way.")
     price_per_hour: float | None = Field(None, ge=0, le=1e9, description="Dollars, where the pool names no price.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_its_maker(cls, figures: Any) -> Any:
+        if not isinstance(figures, dict):
+            return figures
+        by_name = "amd" if _AMD_NAME.search(str(figures.get("name"))) else "nvidia"
+        vendor, link = str(figures.get("vendor", by_name)).lower(), figures.get("interconnect_gb_s_per_direction")
+        has_fabric = vendor == "amd" and isinstance(link, int | float) and link > _FASTEST_PCIE_GB_S
+        return {"mesh": has_fabric, **figures, "vendor": vendor}
+
+    def slips(self) -> Iterator[str]:
+        """Figures that are allowed, but were more likely copied in another unit or from another line."""
+        if self.memory_gb > _SLOWEST_READ_S * self.memory_bandwidth_gb_s:
+            yield "memory_gb is very large for its memory_bandwidth_gb_s; give GiB and GB/s, not MiB or TB/s"
+        elif self.bf16_dense_tflops * 1e3 > _MOST_FLOPS_A_BYTE * self.memory_bandwidth_gb_s:
+            yield "bf16_dense_tflops is very high for its bandwidth; halve a figure that is given with sparsity"
+
     def arithmetic(self, dtype: WeightDtype) -> tuple[int, float]:
         """The bits that weights of this type are multiplied in, and the peak FLOP/s at that width.
 
-        Without tensor cores for a format, engines unpack the weights and multiply in 16 bits.
+        Without kernels for a format, engines unpack the weights and multiply in 16 bits.
         """
+        # vLLM and SGLang have such mxfp4 kernels only for data centre GPUs, which stacked memory tells from others.
+        has_mxfp4 = self.fp4_dense_tflops and self.memory_bandwidth_gb_s > 2000
         bits, tflops = {
             "fp8": (8, self.fp8_dense_tflops),
             "int8": (8, self.fp8_dense_tflops or 2 * self.bf16_dense_tflops),
-            "mxfp4": (8, self.fp4_dense_tflops and self.fp8_dense_tflops),  # Its activations are 8-bit.
-            "nvfp4": (4, self.fp4_dense_tflops),
+            "mxfp4": (8, self.fp8_dense_tflops if has_mxfp4 else None),  # Its activations are 8-bit.
+            "nvfp4": (4, self.fp4_dense_tflops if self.vendor == "nvidia" else None),
         }.get(dtype, (16, None))
         return (bits, tflops * 1e12) if tflops else (16, self.bf16_dense_tflops * 1e12)
 
     @property
     def is_on_pcie(self) -> bool:
-        return (self.interconnect_gb_s_per_direction or 0) <= 128
+        return (self.interconnect_gb_s_per_direction or 0) <= _FASTEST_PCIE_GB_S
 
     @property
     def is_before_hopper(self) -> bool:
@@ -96,9 +122,6 @@ _OTHER_FIGURES: dict[str, dict[str, object]] = {
     "gb200": {"gpus_per_node": 72},
     "h100-nvl": {"gpus_per_node": 2, "network_gb_s": 64},
     "h100-sxm": {"price_per_hour": 3.99},
-    "mi300x": {"vendor": "amd", "mesh": True},
-    "mi325x": {"vendor": "amd", "mesh": True},
-    "mi355x": {"vendor": "amd", "mesh": True},
 }
 
 GPU_NOTES = {

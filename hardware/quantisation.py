@@ -67,6 +67,9 @@ def _groups(scheme: Fields) -> Iterator[tuple[list[Any], dict[str, Any]]]:
             yield [f"re:{re.sub('^[+-]:', '', name)}"], {"bits": 16} if name.startswith("-:") else group
     if entries("quantized_layers"):
         return
+    if scheme.get("quant_method") == "w4afp8":  # SGLang's, in which only the routed experts have 4 bits.
+        yield from ((["experts"], {"quant_algo": "int4"}), (["Linear"], {"quant_algo": "fp8"}))
+        return
     if groups := [group for _, group in entries("config_groups") if group.get("weights")]:
         yield from ((Fields(group).listing("targets") or ["Linear"], group) for group in groups)
         return

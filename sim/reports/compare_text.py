@@ -25,6 +25,8 @@ def comparison_text(comparison: Comparison, workload: str) -> Group:
     if comparison.overloaded:
         names = "; ".join(comparison.overloaded)
         parts += ["", plain(f"Overloaded, so its latencies depend on the run's length: {names}", "bold red")]
+    if comparison.notes:
+        parts += ["", *(plain(note, "yellow") for note in comparison.notes)]
     return Group(*parts)
 
 

@@ -183,6 +183,10 @@ class DeployedPool:
             (self.config.engine, self.config.engine, "engines"),
         ]
         new = [name for name, key, kind in parts if key not in fitted()[kind] and not covers(name)]
+        if shard.weight_dtype == "int8" and not covers("in int8"):
+            new.append("int8 weights")
+        if self.config.engine == "trtllm" and shard.gpu.vendor != "nvidia":
+            new.append("trtllm on AMD, which it does not support")
         if shard.gpus > shard.gpu.gpus_per_node and not covers(f"{self.gpus} x"):
             new.append("links between nodes")
         return new

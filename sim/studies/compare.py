@@ -1,7 +1,8 @@
 """Several policies or deployments on the same requests, with paired differences and their confidence intervals."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import isfinite, sqrt
 from statistics import fmean, stdev
@@ -58,6 +59,7 @@ class Comparison(Displayed):
     rows: list[Row]
     summaries: dict[str, list[Summary]]
     """Each variant's runs, by seed."""
+    notes: list[str] = field(default_factory=list)
 
     @property
     def answer(self) -> str:
@@ -108,10 +110,12 @@ def compare(
     requests = scenario_requests(first)
     resampled = seeds == 1 or is_replayed(first, requests)
     summaries: dict[str, list[Summary]] = {name: [] for name in scenarios}
-    results = {}
+    results, noted = {}, defaultdict[str, dict[str, None]](dict)
     each_seed = range(first.seed, first.seed + (1 if resampled else seeds))
-    for name, summary, result in _runs(scenarios, each_seed, len(requests), options, whole=resampled):
+    for name, summary, notes, result in _runs(scenarios, each_seed, len(requests), options, whole=resampled):
         summaries[name].append(summary)
+        for note in notes:
+            noted[note][name] = None
         if result:
             results[name] = result
     bootstrap = BlockBootstrap(results, baseline) if resampled else None
@@ -129,14 +133,17 @@ def compare(
             error = bootstrap.standard_error(name, metric) if bootstrap else stdev(differences) / sqrt(seeds)
             rows.append(_row(metric, name, fmean(own), fmean(differences), error, samples))
     overloaded = [name for name, runs in summaries.items() if 2 * sum(run.overloaded for run in runs) >= len(runs)]
+    notes = [
+        note if len(names) == len(scenarios) else f"{note} (in {'; '.join(names)})" for note, names in noted.items()
+    ]
     return Comparison(
-        baseline, "block_bootstrap" if resampled else "seeds", samples, CONFIDENCE, overloaded, rows, summaries
+        baseline, "block_bootstrap" if resampled else "seeds", samples, CONFIDENCE, overloaded, rows, summaries, notes
     )
 
 
 def _runs(
     scenarios: Mapping[str, Scenario], seeds: range, size: int, options: RunOptions, *, whole: bool
-) -> Iterator[tuple[str, Summary, Result | None]]:
+) -> Iterator[tuple[str, Summary, list[str], Result | None]]:
     runs = list(product(scenarios, seeds))
     trials = [
         Trial(scenarios[name].with_overrides({"seed": seed}), keeps_result=whole, size=size) for name, seed in runs
@@ -146,7 +153,8 @@ def _runs(
     for (name, _), trial, verdict in zip(runs, trials, verdicts, strict=True):
         if verdict.summary is None:
             raise ScenarioError(f"{name}: {verdict.reason}")
-        yield name, verdict.summary, verdict.result and replace(verdict.result, scenario=trial.scenario)
+        result = verdict.result and replace(verdict.result, scenario=trial.scenario)
+        yield name, verdict.summary, verdict.notes, result
 
 
 def _row(metric: str, variant: str, value: float, difference: float, standard_error: float, samples: int) -> Row:

@@ -118,7 +118,12 @@ def _inspect_pool(pool: DeployedPool) -> PoolInspection:
 
 def _sequences_that_fit(limits: Limits) -> dict[int, int]:
     lengths = (min(length, limits.max_model_len) for length in (EXAMPLE_CONTEXT, LONG_CONTEXT))
-    return {n: int(limits.num_blocks / limits.ranks / limits.blocks_for(n)) * limits.ranks for n in lengths}
+    return {length: _room_for(limits, length) for length in lengths}
+
+
+def _room_for(limits: Limits, length: int) -> int:
+    """A sequence lives on one rank."""
+    return int(limits.num_blocks / limits.ranks / limits.blocks_for(length)) * limits.ranks
 
 
 def _is_compute_bound(pool: DeployedPool, tokens: float, sequences: float, context: float, pairs: float) -> bool:
@@ -131,7 +136,7 @@ def _is_compute_bound(pool: DeployedPool, tokens: float, sequences: float, conte
 def _example_steps(pool: DeployedPool) -> list[ExampleStep]:
     limits = pool.limits
     length = min(EXAMPLE_CONTEXT, limits.max_model_len, limits.num_blocks * limits.block_size)
-    most = max(1, min(limits.max_num_seqs, int(limits.num_blocks / limits.blocks_for(length))))
+    most = max(1, min(limits.max_num_seqs, _room_for(limits, length)))
     width = limits.decode_width
     context, pairs = float(length), length * (length + 1) / 2
     if limits.footprint:

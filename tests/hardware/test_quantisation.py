@@ -133,6 +133,11 @@ def test_experts_can_be_named_by_class_and_have_their_own_format():
     )
 
 
+def test_w4afp8_has_4_bits_only_in_its_routed_experts():
+    deployed = stored({"quant_method": "w4afp8"}, SMALL | MIXTURE)
+    assert (deployed.dense_dtype, deployed.expert_dtype) == ("fp8", "int4")
+
+
 def test_16_bits_replace_a_checkpoint_that_is_only_partly_quantised():
     scheme = {"config_groups": {"a": FP8 | {"targets": ["re:.*self_attn.*"]}}}
     assert stored(scheme).weight_bytes_per_gpu == 3 * (ATTENTION + 2 * MLP) + 2 * TABLES

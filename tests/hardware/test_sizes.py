@@ -58,6 +58,11 @@ def test_dense_parameters_by_hand(config):
     assert find_model(config(hidden_act=" GELU", model_type="llama")).total_params == 3 * (ATTENTION + MLP) + TABLES
 
 
+@pytest.mark.parametrize("fields", [{"gating": "per-element"}, {"model_type": "muse_glimmer_text"}])
+def test_a_gate_on_attentions_output_is_one_more_matrix(config, fields):
+    assert find_model(config(**fields)).total_params == 3 * (ATTENTION + 64 * 64 + MLP) + TABLES
+
+
 def test_expert_parameters_by_hand(config):
     experts = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 10, "n_shared_experts": 1}
     model, expert = find_model(config(**experts, first_k_dense_replace=1)), 3 * 64 * 10
@@ -153,6 +158,8 @@ def test_blocks_may_be_spelt_out_instead_of_counted(config):
         {"attn_type_list": [1, 1, 1], "use_cla": False, "cla_share_factor": 2},
         {"layer_types": ["attention"] * 3, "mamba_d_state": 128},
         {"intermediate_size": [100] * 3},
+        {"enable_moe_fp32_combine": True, "expert_selection_fn": "softmax", "linear_dt_max": 0.1},
+        {"gating": "per-head"},
         {"num_key_value_heads_per_layer": [2] * 3, "word_embed_proj_dim": 64},
     ],
 )
@@ -166,7 +173,9 @@ def test_a_field_that_changes_nothing_is_no_reason_to_refuse(config, fields):
         ({"index_topk": 2048}, "sparse attention"),
         ({"mamba_d_state": 16}, "recurrent layers.*mamba_d_state"),
         ({"layer_types": ["conv"] * 3}, r"not simulated \(conv\)"),
+        ({"layer_types": ["indexed_attention"] * 3, "linear_conv_kernel_dim": 4}, "indexed_attention"),
         ({"is_encoder_decoder": True}, "an encoder"),
+        *(({"architectures": [name]}, "an encoder") for name in ("BertModel", "XLMRobertaForSequenceClassification")),
         ({"zero_expert_num": 4}, "zero_expert_num"),
         ({"num_kv_shared_layers": 2}, "KV shared between layers"),
         ({"num_key_value_heads_per_layer": [2, 1, 2]}, "different shapes.*num_key_value_heads_per_layer"),

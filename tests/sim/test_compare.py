@@ -87,3 +87,13 @@ def test_blocks_cover_only_the_measurement_window(tmp_path):
 def test_what_would_be_ignored_is_refused(vary, metrics, message):
     with pytest.raises(ScenarioError, match=message):
         compare(variants(scenario(WORKLOAD), vary), metrics=metrics)
+
+
+def test_the_runs_notes_are_kept_with_their_variants():
+    base = scenario(WORKLOAD | {"num_requests": 5}, {"gpu": "h100-sxm"}, max_model_len=200_000)
+    comparison = compare(variants(base, {"pools.main.gpu": ["h100-sxm", "l40s"]}), seeds=2)
+    assert comparison.notes == [
+        "max_model_len is above the model's own 131,072",
+        "Not validated against measurements: l40s (in l40s)",
+    ]
+    assert "(in l40s)" in repr(comparison)

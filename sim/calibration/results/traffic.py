@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.calibration.results.point import Lengths, Load
-from sim.calibration.results.record import Record
 from sim.metrics.arrays import Ints
 from workloads.limits import MAX_REQUESTS
+lazy from sim.calibration.results.record import Record
 
 # Beyond this share of failures, the requests that completed are no fair sample of the load.
 MOST_FAILED = 0.1

@@ -1,5 +1,6 @@
 """The page of a comparison."""
 
+from dataclasses import replace
 from functools import partial
 
 from matplotlib.axes import Axes
@@ -30,12 +31,14 @@ def page(comparison: Comparison) -> Page:
     if len(comparison.summaries) > MOST_VARIANTS or len(metrics) > MOST_METRICS:
         caption += f" Only the first {MOST_VARIANTS} variants and {MOST_METRICS} figures are drawn."
     draw = partial(_draw, comparison, metrics[:MOST_METRICS])
+    overloads = (f"{name} is overloaded, so its latencies depend on the run's length" for name in comparison.overloaded)
+    without_notes = comparison_text(replace(comparison, notes=[]), "")
     return Page(
         "compare",
         comparison.answer,
-        notes=[f"{name} is overloaded, so its latencies depend on the run's length" for name in comparison.overloaded],
+        notes=[*overloads, *comparison.notes],
         charts=[Chart("differences", f"Against {comparison.baseline}", caption, draw)] if metrics else [],
-        details=[t for t in tables_of(comparison_text(comparison, "")) if t.rows != [[comparison.answer]]],
+        details=[t for t in tables_of(without_notes) if t.rows != [[comparison.answer]]],
     )
 
 
