@@ -11,7 +11,7 @@ from hardware.base import Settings, find_preset
 from hardware.precision import WeightDtype
 
 _FASTEST_PCIE_GB_S = 128
-_AMD_NAME = re.compile(r"(?<![a-z])(amd|instinct|radeon|mi[ -]?\d{2,3})", re.IGNORECASE)
+_AMD_NAME = re.compile(r"^amd\b|instinct|radeon|(?<![a-z])mi[ -]?\d{2,3}", re.IGNORECASE)
 # Past any real GPU's: the presets read their memory in at most 0.08 s, and have at most 420 FLOPs for a byte.
 _SLOWEST_READ_S, _MOST_FLOPS_A_BYTE = 2, 520
 
@@ -47,7 +47,9 @@ class GPU(Settings):
         return {"mesh": has_fabric, **figures, "vendor": vendor}
 
     def slips(self) -> Iterator[str]:
-        """Figures that are allowed, but were more likely copied in another unit or from another line."""
+        """Figures that are allowed, but were more likely copied in another unit, or from another GPU."""
+        if self.vendor != "amd" and _AMD_NAME.search(self.name):
+            yield "vendor is nvidia, whose kernels reach much more of a datasheet; for AMD's set vendor and mesh"
         if self.memory_gb > _SLOWEST_READ_S * self.memory_bandwidth_gb_s:
             yield "memory_gb is very large for its memory_bandwidth_gb_s; give GiB and GB/s, not MiB or TB/s"
         elif self.bf16_dense_tflops * 1e3 > _MOST_FLOPS_A_BYTE * self.memory_bandwidth_gb_s:

@@ -1,3 +1,5 @@
+from math import inf
+
 from pydantic import Field
 
 from schedulers import base
@@ -34,16 +36,17 @@ class SGLang(PrefillFirst):
     def start(self) -> None:
         self.ratio, self.ratio_set_at = FIRST_RATIO, 0
         self.final_lengths = 0  # Summed over the running sequences, which saves a look at each of them.
-        self.looked_at, self.has_prefilled = 0, False
+        self.counts_from, self.looked_s, self.has_prefilled = 0, inf, False
 
     def plan(self, step: Step) -> None:
-        if self.has_prefilled:  # It looks for requests after every such step, and counts from there.
-            self.looked_at = step.decode_steps
+        steps_to_look = self._look(step) if self.options.scheduler_recv_interval > 1 else 0
         if self.options.mixed_chunk:
             Policy.plan(self, step)
         else:
             super().plan(step)
-        self.has_prefilled = self.options.scheduler_recv_interval > 1 and bool(step.prefilling)
+        if steps_to_look:
+            self.has_prefilled = bool(step.prefilling)
+            step.hold(steps_to_look if step.waiting else None)
         if step.preempted and step.num_running:
             generated = sum(seq.generated + RETRACT_MARGIN_TOKENS for seq in step.running)
             self.ratio = min(1, generated / sum(map(self.output_tokens, step.running)))
@@ -51,9 +54,7 @@ class SGLang(PrefillFirst):
 
     def admit(self, seq: Sequence, step: Step) -> bool:
         if step.num_running and not step.blocks_held(seq):
-            steps_to_look = (self.looked_at - step.decode_steps) % self.options.scheduler_recv_interval
-            if steps_to_look and not step.prefilling:
-                step.hold(steps_to_look)
+            if seq.queued_s > self.looked_s:
                 return False
             decay = (FIRST_RATIO - LEAST_RATIO) * (step.decode_steps - self.ratio_set_at) / DECAY_STEPS
             expected = max(LEAST_RATIO, self.ratio - decay) * self._all_to_come(step)
@@ -71,6 +72,15 @@ class SGLang(PrefillFirst):
 
     def finished(self, seq: Sequence) -> None:
         self.final_lengths -= seq.input_tokens + self.output_tokens(seq)
+
+    def _look(self, step: Step) -> int:
+        """Takes in new requests if it is time to, as it is after a prefill. Returns the steps until the next time."""
+        if self.has_prefilled or not step.num_running:
+            self.counts_from = step.decode_steps
+        interval = self.options.scheduler_recv_interval
+        if not (since := (step.decode_steps - self.counts_from) % interval):
+            self.looked_s = step.now_s
+        return interval - since
 
     def _to_come(self, seq: Sequence) -> int:
         return min(self.output_tokens(seq) - seq.generated, LONGEST_ESTIMATE)

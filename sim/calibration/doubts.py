@@ -52,6 +52,7 @@ def mismatches(points: Sequence[BenchmarkPoint], pools: Sequence[DeployedPool]) 
         "kv_dtype": shard.kv_dtype,
         **{k: str(getattr(config, k)) for k in ("engine", "tp", "pp", "dp", "ep", "replicas")},
     }
+    ours |= {key: str(value).lower() for key, value in pool.policy.options}
     others = defaultdict(list)
     for key, value in dict.fromkeys(item for point in points for item in point.server.items()):
         if key == "model":

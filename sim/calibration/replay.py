@@ -1,7 +1,7 @@
 """Turns a benchmark's point into a scenario that repeats it on the user's deployment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -11,12 +11,12 @@ import numpy as np
 
 from sim.calibration.measurement import Measurement
 from sim.calibration.results.point import BenchmarkPoint, Lengths, Load
-from sim.calibration.results.traffic import shaped_lengths
-from sim.calibration.spread_guess import with_likeliest_spread
+from sim.calibration.unstated_lengths import has_its_prefixes, with_likeliest_lengths
 from sim.run import scenario_requests, simulate
 from sim.scenario.errors import ScenarioError
 from sim.scenario.files import load_scenario
 from sim.scenario.model import Scenario
+from workloads import Requests
 
 # One figure of each kind is fitted, the first that a point has, since a second would say the same again.
 KINDS = {
@@ -26,10 +26,6 @@ KINDS = {
     "throughput": ("output_throughput",),
 }
 REQUESTS_PER_USER = 10
-# A few dozen requests can miss the mean of a wide distribution by this factor.
-_SAME_TRAFFIC = 1.5
-_SAME_PREFIXES = 1.1
-_SHARES = np.linspace(0, 1, 1001).tolist()
 _ANY_LOAD = {"workload.concurrency": 1}
 _ANY_LENGTHS = {"workload.input_tokens": 1, "workload.output_tokens": 1}
 _LOAD_KEYS = ("concurrency", "rate", "arrivals", "burstiness", "speedup")
@@ -58,27 +54,31 @@ class Bench:
 
     def repeat(self, point: BenchmarkPoint, scratch: Path) -> tuple[Measurement, list[str]]:
         """The point's scenario and figures, and what had to be assumed. Its requests may be written to `scratch`."""
-        notes = []
-        if self._has_the_traffic_of(point):
-            point, notes = self._with_own_lengths(point), ["lengths follow the scenario's workload"]
-        elif point.spread_is_guessed:
-            point = with_likeliest_spread(point, lambda p: simulate(self._measurement(p, scratch)[0].scenario).summary)
-            notes = [
-                "only mean lengths are known, so their spread is a guess, whose error the check cannot show; "
-                "the scenario's workload can give it"
-            ]
+        point, notes = with_likeliest_lengths(
+            point,
+            self._own_requests(point),
+            lambda trial: simulate(self._measurement(trial, scratch)[0].scenario).summary,
+        )
         measurement, assumed = self._measurement(point, scratch)
         return measurement, assumed + notes
 
     def why_hits_would_mislead(self, point: BenchmarkPoint) -> str | None:
         """The fit would take cache hits that are not replayed for a faster GPU."""
         caches = any(pool.kv_cache.prefix_caching for pool in self.scenario.pools.values())
-        if point.shares_prefixes and caches and not self._has_the_traffic_of(point):
-            return (
-                "its prompts share prefixes; describe them in the scenario's workload, "
-                "or set prefix_caching: false if the server had no cache"
-            )
-        return None
+        if not (point.shares_prefixes and caches) or has_its_prefixes(self._own_requests(point), point):
+            return None
+        means = (
+            "+".join(f"{side.mean():.0f}" for side in point.lengths) if isinstance(point.lengths, Lengths) else "its"
+        )
+        return (
+            f"its prompts share prefixes; describe them in the scenario's workload, within 10% of {means} tokens and "
+            "with outputs that vary if its own did; or set prefix_caching: false if the server had no cache"
+        )
+
+    def _own_requests(self, point: BenchmarkPoint) -> Requests | None:
+        """The scenario's, if the point could learn from them."""
+        is_lacking = point.spread_is_guessed or point.shares_prefixes
+        return scenario_requests(self.scenario) if is_lacking and self.has_lengths else None
 
     def _measurement(self, point: BenchmarkPoint, scratch: Path) -> tuple[Measurement, list[str]]:
         workload, notes = self._workload(point, scratch)
@@ -131,29 +131,6 @@ class Bench:
         if not self.has_load or not (own or point.lengths is None):
             raise ScenarioError("no load; add a concurrency or a request_rate column, or pass --concurrency or --rate")
         return own, ["the load is the scenario's"]
-
-    def _has_the_traffic_of(self, point: BenchmarkPoint) -> bool:
-        """Whether the scenario's workload tells of the same requests what their file leaves out."""
-        is_lacking = point.spread_is_guessed or point.shares_prefixes
-        if not (is_lacking and self.has_lengths and isinstance(point.lengths, Lengths)):
-            return False
-        requests = scenario_requests(self.scenario)
-        pairs = zip((requests.input_tokens, requests.output_tokens), point.lengths, strict=True)
-        # Shared prefixes cannot be scaled to the file's means, which must then be close.
-        most = _SAME_PREFIXES if requests.prefixes else _SAME_TRAFFIC
-        tells = requests.prefixes if point.shares_prefixes else np.ptp(requests.output_tokens) > 0
-        return bool(tells) and all(1 / most < own.mean() / its.mean() < most for own, its in pairs)
-
-    def _with_own_lengths(self, point: BenchmarkPoint) -> BenchmarkPoint:
-        """The scenario's spread about the file's means; or its workload as it stands, if that has prefixes."""
-        requests, lengths = scenario_requests(self.scenario), point.lengths
-        if requests.prefixes or not isinstance(lengths, Lengths):
-            return replace(point, lengths=None)
-        sides = (
-            (float(its.mean()), dict(zip(_SHARES, np.quantile(own, _SHARES).tolist(), strict=True)))
-            for own, its in zip((requests.input_tokens, requests.output_tokens), lengths, strict=True)
-        )
-        return replace(point, lengths=shaped_lengths(len(lengths.input_tokens), *sides))
 
 
 def measure(point: BenchmarkPoint, scenario: Scenario) -> Measurement:

@@ -42,6 +42,11 @@ class Pool(Options):
     def most_replicas(self) -> int:
         return self.autoscale.max_replicas if self.autoscale else self.replicas
 
+    @property
+    def has_sglangs_speculative_limit(self) -> bool:
+        """A default batch so small that it often sets the capacity."""
+        return self.engine == "sglang" and bool(self.speculative) and not self.scheduler.max_num_seqs
+
     @model_validator(mode="after")
     def _incidents_name_replicas(self) -> Self:
         for incident in self.failures.schedule if self.failures else ():

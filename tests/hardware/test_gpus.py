@@ -13,7 +13,7 @@ H100 = {"memory_gb": 80, "memory_bandwidth_gb_s": 3350, "bf16_dense_tflops": 989
         ({"name": "mi450"}, "amd", True),
         ({"vendor": "AMD", "interconnect_gb_s_per_direction": 64}, "amd", False),
         ({"name": "mi450", "vendor": "nvidia"}, "nvidia", False),
-        ({"name": "lambda-h100"}, "nvidia", False),
+        ({"name": "B200 on AMD EPYC"}, "nvidia", False),
     ],
 )
 def test_a_gpu_follows_its_maker(figures, vendor, mesh):
@@ -32,6 +32,7 @@ def test_4_bit_weights_are_unpacked_where_engines_have_no_kernel(gpu, mxfp4, nvf
     ("slip", "words"),
     [
         ({"memory_gb": 81559}, "MiB"),
+        ({"name": "MI300X", "vendor": "nvidia"}, "vendor"),
         ({"memory_bandwidth_gb_s": 3.35}, "TB/s"),
         ({"bf16_dense_tflops": 1979}, "sparsity"),
     ],

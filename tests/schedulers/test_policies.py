@@ -97,6 +97,11 @@ def test_sglang_can_look_for_requests_less_often(mixed_chunk):
     assert ms(replay(requests, main).requests["scheduled_s"]) == [0, 50, 60, 150, 1001]
 
 
+def test_requests_that_sglang_has_seen_do_not_wait_for_its_next_look():
+    main = pool(policy="sglang", options={"scheduler_recv_interval": 30}, max_num_seqs=2)
+    assert ms(replay([(0, 16, 50), (0, 16, 3), (0, 16, 1)], main).requests["scheduled_s"]) == [0, 0, 30]
+
+
 def test_sglang_can_decode_beside_its_chunks():
     mixed = pool(policy="sglang", options={"mixed_chunk": True}, max_num_batched_tokens=32)
     assert tokens(replay([(0, 16, 4), (10, 40, 1)], mixed)) == [16, 1 + 31, 1 + 9, 1]

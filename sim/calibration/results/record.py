@@ -18,6 +18,7 @@ _NOTHING = {"", "-", "n/a", "na", "nan", "none", "null"}
 @lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """Drops case and punctuation, so that `Mean TPOT (ms)` matches `mean_tpot_ms`; but `arrivals` is no `arrival_s`."""
+    name = name.replace("%", "percent")  # A share is no count.
     return "arrivalprocess" if name.strip().casefold() == "arrivals" else formats.fold(name)
 
 

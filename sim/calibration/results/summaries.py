@@ -39,6 +39,7 @@ NUMERIC_COLUMNS = (
     *FIGURE_COLUMNS, *_RATE, *_COUNT, *_LIMITS, "concurrency", "max_concurrency", "burstiness", *_FAILED, "range_ratio",
     *chain(*_LENGTHS.values(), *_TOTALS),
 )  # fmt: skip
+_SHARING = ("generated-shared-prefix", "prefix_repetition")
 _MIDDLE = "mean|avg|average|median|p50"
 _SHAPES = {"poisson": 1, "constant": inf, "gamma": None, "closed": None, "all_at_once": None}
 # Equal lengths would keep a closed loop's users in step, as unequal ones do not.
@@ -54,7 +55,7 @@ def read_summary(record: Record) -> BenchmarkPoint:
         f"{record.place} ({record.text('id')})" if record.text("id") else record.place,
         figures,
         num_requests=count,
-        shares_prefixes=record.text("dataset_name") in ("generated-shared-prefix", "prefix_repetition"),
+        shares_prefixes=record.text("dataset_name") in _SHARING and not record.get("server_info.disable_radix_cache"),
         scheduler=sglang_limits(record) | {key: limit for key in _LIMITS if (limit := record.count(key))},
         server=stated_server(record),
         speculated=speculated(record),
@@ -111,10 +112,10 @@ def _with_requests(point: BenchmarkPoint, record: Record) -> BenchmarkPoint:
 
 
 def _with_mean_lengths(point: BenchmarkPoint, record: Record) -> BenchmarkPoint:
-    has_totals = record.has(*chain(*_TOTALS))
+    has_totals = all(record.has(*names) for names in _TOTALS)
     if record.has(*(_LENGTHS if has_totals else chain(*_LENGTHS.values()))):
         return replace(point, lengths=_stated_lengths(record, point.num_requests))
-    if not has_totals:
+    if not (has_totals or record.has("total_input_tokens", "total_output_tokens")):
         return point
     count = int(record.required(*_COUNT))
     means = [record.required(*names) / count for names in _TOTALS]

@@ -236,7 +236,7 @@ class Space:
         choices: dict[str, Sequence[object]] = {key: [None, *values] for key, values in _LIMITS.items()}
         if role != "both":
             choices[_SEQS if role == "prefill" else _TOKENS] = [None]
-        if template.scheduler.max_num_seqs:
+        if template.scheduler.max_num_seqs or template.has_sglangs_speculative_limit:
             choices[_SEQS] = [*choices[_SEQS], *([1024] if role != "prefill" else [])]
         choices |= {key: self._vary[key] for key in _LIMITS if key in self._vary}
         pairs = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))

@@ -155,6 +155,14 @@ def test_names_in_the_results_are_checked(points, server, doubted):
     assert bool(calibrate(None, replace(points[0], server=server), overrides=SERVER).warnings) == doubted
 
 
+def test_sglangs_options_are_checked(points):
+    point = replace(points[0], server={"scheduler_recv_interval": "30", "mixed_chunk": "False"})
+    warnings = calibrate(None, point, overrides=SERVER | {"pools.*.engine": "sglang"}).warnings
+    assert [text for text in warnings if "results name" in text] == [
+        "The results name scheduler_recv_interval 30, but the scenario has 1"
+    ]
+
+
 def summary_file(path, **workload):
     """What vLLM's benchmark would save of a server that the default constants describe exactly."""
     summary = truth(fitted()["constants"], **workload).summary
@@ -172,6 +180,13 @@ def test_a_summary_of_varied_lengths_leaves_a_true_model_alone(tmp_path, sigma, 
     report = calibrate(None, path, overrides=SERVER | told, hold_out=False)
     assert report.median_errors["tpot"].before < 0.06
     assert any("spread is a guess" in note for note in report.notes) != is_told
+
+
+def test_a_scenario_of_other_traffic_does_not_lend_its_spread(tmp_path):
+    outputs = {"dist": "uniform", "min": 80, "max": 100}
+    path = summary_file(tmp_path / "r.json", concurrency=64, num_requests=200, input_tokens=1000, output_tokens=outputs)
+    chat = {"workload.input_tokens": 1000, "workload.output_tokens": {"dist": "exponential", "mean": 90}}
+    assert calibrate(None, path, overrides=SERVER | chat, hold_out=False).median_errors["tpot"].before < 0.02
 
 
 def test_shared_prefixes_are_not_taken_for_a_faster_gpu(tmp_path):

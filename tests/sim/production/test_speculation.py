@@ -127,6 +127,8 @@ def test_sglang_speculates_on_48_requests_unless_told_otherwise(dp, own, expecte
     main = {"gpu": "h200", "engine": "sglang", "dp": dp, "scheduler": {"max_num_seqs": own}}
     (deployed,) = deploy(scenario(ONE_REQUEST, drafting(3, 0.7, main), model="qwen3-30b-a3b"))
     assert deployed.limits.max_num_seqs == expected
+    notes = replay([(0, 16, 2)], drafting(3, 0.7, main), model="qwen3-30b-a3b").notes
+    assert any("48 sequences" in note for note in notes) == (own is None)
 
 
 def test_the_hosts_bookkeeping_does_not_grow_with_the_drafts():
