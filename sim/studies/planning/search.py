@@ -128,14 +128,24 @@ class Searcher:
         return cheapest if shape.is_priced else own
 
     def _disaggregated(self) -> None:
-        """Each side is first sized with a partner that takes no time, which bounds every pair that it is in."""
+        """Each side is first sized with a partner that takes no time, which bounds every pair that it is in.
+
+        Other batch limits come after every family's first choices, whose best they have to beat.
+        """
         needs: dict[Shape, int] = {}
-        for shapes in self._waves("prefill", "decode"):
-            found = self._runner.gather(self._side_needs(shape, dict(needs)) for shape in shapes)
-            needs |= {shape: count for shape, count in zip(shapes, found, strict=True) if count}
+        waves = self._waves("prefill", "decode")
+        for is_tuned, group in ((False, waves[:1]), (True, waves[1:])):
+            for shapes in group:
+                found = self._runner.gather(self._side_needs(shape, dict(needs)) for shape in shapes)
+                needs |= {shape: count for shape, count in zip(shapes, found, strict=True) if count}
+            self._pair_up(needs, is_tuned=is_tuned)
+
+    def _pair_up(self, needs: dict[Shape, int], *, is_tuned: bool) -> None:
         prefills, decodes = ([s for s in needs if s.pool.config.role == role] for role in ("prefill", "decode"))
         families: dict[Family, list[Design]] = {}
         for prefill, decode in product(prefills, decodes):
+            if bool(prefill.wave or decode.wave) != is_tuned:
+                continue
             is_mixed = prefill.gpu != decode.gpu
             if prefill.setting == decode.setting and (not is_mixed or (prefill.is_priced and decode.is_priced)):
                 pair = Design(
@@ -186,6 +196,8 @@ class Searcher:
         def split(prefills: int, decodes: int) -> Design:
             return Design(least.shapes, (prefills, decodes))
 
+        if not (self.is_allowed(least, ceiling) and (yield from self._tuned_sides_could_do(least, ceiling))):
+            return None
         for growth in _GROWTH:
             design = split(ceil(prefills * (1 + growth)), ceil(decodes * (1 + growth)))
             if not self.is_allowed(design, ceiling):
@@ -197,10 +209,7 @@ class Searcher:
                 return None
         else:
             return None
-        corner = split(
-            self._most(lambda count: split(count, decodes), ceiling),
-            self._most(lambda count: split(prefills, count), ceiling),
-        )
+        corner = self._corner(least, ceiling)
         if corner.counts[0] < prefills or sum(corner.counts) > MAX_REPLICAS:
             return best
         if not best and not (yield from self._judge.search(corner)).passed:
@@ -211,6 +220,22 @@ class Searcher:
             best = (yield from self._fewest(lambda n, count=count: split(n, count), prefills, ceiling)) or best  # type: ignore[misc]
             ceiling = min(ceiling, self.cost(best))
         return best
+
+    def _tuned_sides_could_do(self, least: Design, ceiling: float) -> Search[bool]:
+        """Their bounds are only their kin's. One run of a side alone can rule out all the pairs that it is in."""
+        if self._judge.requests.users or ceiling == inf:
+            return True
+        for shape, most in zip(least.shapes, self._corner(least, ceiling).counts, strict=True):
+            if shape.wave and not (yield from self._judge.search(Design((shape,), (most,)))).passed:
+                return False
+        return True
+
+    def _corner(self, least: Design, ceiling: float) -> Design:
+        """The most of each side that the ceiling allows beside the fewest of the other."""
+        prefills, decodes = least.counts
+        most_prefills = self._most(lambda count: Design(least.shapes, (count, decodes)), ceiling)
+        most_decodes = self._most(lambda count: Design(least.shapes, (prefills, count)), ceiling)
+        return Design(least.shapes, (most_prefills, most_decodes))
 
     def _fewest_alone(self, shape: Shape, ceiling: float, *, likely: bool = False) -> Search[Design | None]:
         """Where no number of replicas would do with other batch limits, it starts from the last that was tried."""
