@@ -2,6 +2,7 @@
 
 from schedulers.base import NEVER, PS_PER_S, Options, PluginError, PolicyError
 from schedulers.config import (
+    SGLANG_SPECULATIVE_SEQS,
     ControllerConfig,
     KVCacheConfig,
     RouterConfig,
@@ -47,6 +48,7 @@ __all__ = [
     "POLICIES",
     "PS_PER_S",
     "ROUTERS",
+    "SGLANG_SPECULATIVE_SEQS",
     "Acceptances",
     "Autoscale",
     "Blocked",

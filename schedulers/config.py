@@ -14,6 +14,8 @@ from schedulers.plugin import AN_OBJECT, check_name
 from schedulers.policies import POLICIES
 from schedulers.routers import ROUTERS
 
+SGLANG_SPECULATIVE_SEQS = 48
+
 
 def plugin_name(choice: object) -> str:
     """How a scenario file would name it."""
@@ -114,7 +116,7 @@ def default_batch_limits(engine: Engine, gpu: GPU, ranks: int, *, speculates: bo
     """The engine's `max_num_seqs` and `max_num_batched_tokens`, for each data-parallel rank."""
     if engine == "sglang":  # Its least `max_running_requests`, and 0.5's `chunked_prefill_size`, which its ranks share.
         shared = next((size for gb, size in ((160, 16384), (60, 8192), (35, 4096)) if gpu.memory_gb >= gb), 2048)
-        return max(1, 48 // ranks) if speculates else 2048, max(1, shared // ranks)
+        return max(1, SGLANG_SPECULATIVE_SEQS // ranks) if speculates else 2048, max(1, shared // ranks)
     if engine == "trtllm":  # Its `max_batch_size` and `max_num_tokens`.
         return 2048, 8192
     return _vllm_batch_limits(gpu)

@@ -6,7 +6,7 @@ from typing import Any
 
 lazy from polars import DataFrame
 
-from schedulers import PS_PER_S
+from schedulers import PS_PER_S, SGLANG_SPECULATIVE_SEQS
 from sim.metrics.fields import Summary
 from sim.metrics.outcomes import Outcomes
 from sim.metrics.step_log import StepLog
@@ -74,7 +74,9 @@ class Result(Displayed):
         if odd := [str(pool.shard.tp) for pool in self.pools if not model.engines_split_over(pool.shard.tp)]:
             notes.append(f"Real engines refuse tp {odd[0]}, which splits this model's KV heads or vocabulary unevenly")
         if any(pool.config.has_sglangs_speculative_limit for pool in self.pools):
-            notes.append("With speculation SGLang runs at most 48 sequences, unless max_num_seqs is set")
+            notes.append(
+                f"With speculation SGLang runs at most {SGLANG_SPECULATIVE_SEQS} sequences, unless max_num_seqs is set"
+            )
         gpus = dict.fromkeys(pool.shard.gpu for pool in self.pools if pool.config.cost.kind != "linear")
         notes += [f"In the GPU {gpu.name}, {slip}" for gpu in gpus for slip in gpu.slips()]
         foreign = dict.fromkeys(filter(None, (pool.foreign_calibration() for pool in self.pools)))

@@ -113,10 +113,10 @@ def poor_fit(
     ]:
         yield f"Large errors remain ({', '.join(poor)}); check the batch limits, the KV cache and prefix caching"
     elif misses := [
-        (abs(figure.after / figure.measured - 1), LABELS[kind], point.load)
+        (miss, LABELS[kind], point.load)
         for point in points
         for kind, figure in point.figures.items()
-        if abs(figure.after / figure.measured - 1) > 2 * _POOR_ERROR[kind]
+        if (miss := abs(figure.after / figure.measured - 1)) > 2 * _POOR_ERROR[kind]
     ]:
         error, label, load = max(misses)
         yield f"The median hides an error of {error:.0%} in {label} at {load}; do not trust loads like that one"

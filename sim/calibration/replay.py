@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -54,18 +55,18 @@ class Bench:
 
     def repeat(self, point: BenchmarkPoint, scratch: Path) -> tuple[Measurement, list[str]]:
         """The point's scenario and figures, and what had to be assumed. Its requests may be written to `scratch`."""
-        point, notes = with_likeliest_lengths(
-            point,
-            self._own_requests(point),
-            lambda trial: simulate(self._measurement(trial, scratch)[0].scenario).summary,
-        )
+        notes: list[str] = []
+        if point.spread_is_guessed or point.shares_prefixes:
+            point, notes = with_likeliest_lengths(
+                point, self._own_requests, lambda trial: simulate(self._measurement(trial, scratch)[0].scenario).summary
+            )
         measurement, assumed = self._measurement(point, scratch)
         return measurement, assumed + notes
 
     def why_hits_would_mislead(self, point: BenchmarkPoint) -> str | None:
         """The fit would take cache hits that are not replayed for a faster GPU."""
         caches = any(pool.kv_cache.prefix_caching for pool in self.scenario.pools.values())
-        if not (point.shares_prefixes and caches) or has_its_prefixes(self._own_requests(point), point):
+        if not (point.shares_prefixes and caches) or has_its_prefixes(self._own_requests, point):
             return None
         means = (
             "+".join(f"{side.mean():.0f}" for side in point.lengths) if isinstance(point.lengths, Lengths) else "its"
@@ -75,10 +76,9 @@ class Bench:
             "with outputs that vary if its own did; or set prefix_caching: false if the server had no cache"
         )
 
-    def _own_requests(self, point: BenchmarkPoint) -> Requests | None:
-        """The scenario's, if the point could learn from them."""
-        is_lacking = point.spread_is_guessed or point.shares_prefixes
-        return scenario_requests(self.scenario) if is_lacking and self.has_lengths else None
+    @cached_property
+    def _own_requests(self) -> Requests | None:
+        return scenario_requests(self.scenario) if self.has_lengths else None
 
     def _measurement(self, point: BenchmarkPoint, scratch: Path) -> tuple[Measurement, list[str]]:
         workload, notes = self._workload(point, scratch)

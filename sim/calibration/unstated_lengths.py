@@ -34,7 +34,7 @@ def with_likeliest_lengths(
 ) -> tuple[BenchmarkPoint, list[str]]:
     """`own` are the scenario's requests, which may be of other traffic than the point's. Also gives notes."""
     lengths = point.lengths
-    if not (isinstance(lengths, Lengths) and (point.spread_is_guessed or point.shares_prefixes)):
+    if not isinstance(lengths, Lengths):
         return point, []
     if has_its_prefixes(own, point):
         return _without_lengths(point), [_TOLD]

@@ -24,9 +24,10 @@ def read_records(path: Path, numeric: Collection[str]) -> list[Record]:
     try:
         with naming_faults(path):
             file = File.at(path)
-            if any(line.startswith("Metric,avg,") for line in file.head()):
+            head = file.head()
+            if any(line.startswith("Metric,avg,") for line in head):
                 raise ScenarioError(f"{path}: AIPerf's CSV does not say what load it ran; give the JSON file beside it")
-            if not is_json(file.head()):
+            if not is_json(head):
                 return _table_records(file, numeric)
             found = list(json_objects(file))
     except WorkloadError as error:

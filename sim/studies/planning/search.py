@@ -223,7 +223,7 @@ class Searcher:
 
     def _tuned_sides_could_do(self, least: Design, ceiling: float) -> Search[bool]:
         """Their bounds are only their kin's. One run of a side alone can rule out all the pairs that it is in."""
-        if self._judge.requests.users or ceiling == inf:
+        if self._judge.requests.users or ceiling == inf or not any(shape.wave for shape in least.shapes):
             return True
         for shape, most in zip(least.shapes, self._corner(least, ceiling).counts, strict=True):
             if shape.wave and not (yield from self._judge.search(Design((shape,), (most,)))).passed:
